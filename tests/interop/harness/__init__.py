@@ -1,0 +1,1 @@
+"""Starts Icewright and the software that judges it, all on loopback."""

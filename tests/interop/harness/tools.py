@@ -1,0 +1,47 @@
+"""Finds the binary under test, and what `scripts/setup` installed."""
+
+import os
+import shutil
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[3]
+
+
+def cache() -> Path:
+    """The folder that `scripts/setup` fills."""
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("ICEWRIGHT_CACHE") or user_cache / "icewright")
+
+
+def icewright() -> Path:
+    """`ICEWRIGHT_BIN`, or else the debug build."""
+    target = Path(os.environ.get("CARGO_TARGET_DIR") or REPOSITORY / "target")
+    binary = Path(os.environ.get("ICEWRIGHT_BIN") or target / "debug" / "icewright")
+    if not binary.is_file():
+        raise FileNotFoundError(f"{binary} does not exist: run `cargo build`, or set ICEWRIGHT_BIN")
+    return binary.resolve()
+
+
+def jar(artifact_id: str) -> Path:
+    """A jar named in `tests/interop/java/pom.xml`, such as `sqlite-jdbc`."""
+    return _installed(cache() / "jars" / f"{artifact_id}.jar")
+
+
+def program(name: str) -> Path:
+    """A program that `scripts/setup` installed, such as `psql` or `java`, or else the one on PATH."""
+    folders = [cache() / "conda" / "bin", cache() / "venv" / "bin", *os.get_exec_path()]
+    found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
+    if found is None:
+        raise FileNotFoundError(f"{name} is not installed: run scripts/setup")
+    return Path(found)
+
+
+def java_home() -> Path:
+    """The value of `JAVA_HOME` that goes with `program("java")`."""
+    return program("java").resolve().parents[1]
+
+
+def _installed(path: Path) -> Path:
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist: run scripts/setup")
+    return path
