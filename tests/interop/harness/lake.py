@@ -11,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.manifest import DataFile, ManifestFile
 from pyiceberg.partitioning import UNPARTITIONED_PARTITION_SPEC, PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
@@ -93,6 +94,18 @@ def data_files(table: Table, snapshot_id: int | None = None) -> set[Path]:
     """The data files of a snapshot; by default the current one, freshly loaded."""
     tasks = table.refresh().scan(snapshot_id=snapshot_id).plan_files()
     return {local_path(task.file.file_path) for task in tasks}
+
+
+def manifests(table: Table) -> list[ManifestFile]:
+    """Those of the current snapshot, freshly loaded."""
+    snapshot = table.refresh().current_snapshot()
+    assert snapshot is not None
+    return snapshot.manifests(table.io)
+
+
+def live_files(table: Table) -> list[DataFile]:
+    """Data and delete files, from the manifests: PyIceberg cannot plan a scan over equality deletes."""
+    return [entry.data_file for m in manifests(table) for entry in m.fetch_manifest_entry(table.io)]
 
 
 def reachable_files(table: Table) -> set[Path]:
