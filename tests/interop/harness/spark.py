@@ -1,0 +1,70 @@
+"""A local Spark with Iceberg's runtime: the reference writer and reader."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+
+from harness.tools import jar
+
+JARS = ("iceberg-spark-runtime-4.1_2.13", "sqlite-jdbc", "postgresql")
+
+
+def jdbc_catalog(uri: str, warehouse: Path | str) -> dict[str, str]:
+    """Properties of Java's JDBC catalog. Its name in Spark is the `catalog_name` of its rows."""
+    return {"type": "jdbc", "uri": uri, "warehouse": str(warehouse)}
+
+
+def embedded_catalog(data_dir: Path) -> dict[str, str]:
+    """Properties that share Icewright's embedded catalog, which Spark must call `lake`."""
+    return jdbc_catalog(f"jdbc:sqlite:{data_dir}/catalog.db?busy_timeout=30000", data_dir / "warehouse")
+
+
+def catalog_settings(name: str, properties: Mapping[str, str]) -> dict[str, str]:
+    """Spark settings for one catalog. They also work on a running session, until the name's first use."""
+    prefix = f"spark.sql.catalog.{name}"
+    # Without the cache, each query sees what other processes have committed.
+    properties = {"cache-enabled": "false", **properties}
+    return {prefix: "org.apache.iceberg.spark.SparkCatalog"} | {
+        f"{prefix}.{key}": value for key, value in properties.items()
+    }
+
+
+def start_spark(
+    catalogs: Mapping[str, Mapping[str, str]],
+    *,
+    cores: int = 2,
+    memory: str = "2g",
+    scratch: Path | None = None,
+    extra_jars: Sequence[str] = (),
+    java_options: str = "",
+    settings: Mapping[str, str] | None = None,
+) -> SparkSession:
+    """Starts the process's one Spark, on loopback and in UTC. `catalogs` maps names to Iceberg properties."""
+    scratch = scratch or Path(tempfile.mkdtemp(prefix="spark-"))
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    os.environ["PYSPARK_PYTHON"] = sys.executable
+    config = {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.memory": memory,
+        "spark.driver.extraClassPath": os.pathsep.join(str(jar(name)) for name in (*JARS, *extra_jars)),
+        "spark.driver.extraJavaOptions": f"-Duser.timezone=UTC {java_options}",
+        "spark.local.dir": str(scratch),
+        "spark.log.level": "ERROR",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.shuffle.partitions": str(cores),
+        "spark.sql.warehouse.dir": str(scratch / "warehouse"),
+    }
+    for name, properties in catalogs.items():
+        config |= catalog_settings(name, properties)
+    builder = SparkSession.builder.master(f"local[{cores}]").appName("icewright")
+    for key, value in (config | dict(settings or {})).items():
+        builder = builder.config(key, value)
+    return builder.getOrCreate()
