@@ -1,0 +1,111 @@
+//! Data sources: listing, loading and committing tables, and which of them are somebody else's.
+
+mod rest;
+mod source;
+mod sql;
+
+use std::fmt;
+
+use async_trait::async_trait;
+use serde_json::Value as Json;
+
+pub use source::{Source, Sources, globs};
+pub use sql::SqlCatalog;
+
+use crate::error::{Error, Result};
+use crate::format::metadata::Metadata;
+use crate::format::update::Change;
+use crate::storage::{Location, Storage};
+
+/// The table properties that send files to other folders.
+const PATH_PROPERTIES: [&str; 4] =
+    ["write.data.path", "write.metadata.path", "write.object-storage.path", "write.folder-storage.path"];
+const LOADS_AT_ONCE: usize = 16;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TableName {
+    pub namespace: Vec<String>,
+    pub name: String,
+}
+
+impl TableName {
+    /// A dot in `schema` separates the levels of a nested namespace.
+    pub fn new(schema: &str, name: &str) -> Self {
+        Self { namespace: schema.split('.').map(str::to_owned).collect(), name: name.to_owned() }
+    }
+
+    pub fn schema(&self) -> String {
+        self.namespace.join(".")
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.schema(), self.name)
+    }
+}
+
+/// One version of a table, as its catalog gives it.
+pub struct Stored {
+    pub json: Json,
+    pub metadata_location: Option<String>,
+    pub storage: Storage,
+}
+
+/// The version that a commit builds on.
+pub struct Base<'a> {
+    pub name: &'a TableName,
+    pub metadata: &'a Metadata,
+    pub metadata_location: Option<&'a str>,
+}
+
+#[must_use]
+#[derive(Debug)]
+pub enum CommitOutcome {
+    Committed,
+    /// Another writer came first.
+    Conflicted(Error),
+    Rejected(Error),
+    /// It may have landed, and may still land.
+    Unknown(Error),
+}
+
+#[async_trait]
+pub trait Catalog: Send + Sync {
+    async fn list(&self) -> Result<Vec<TableName>>;
+
+    async fn load(&self, name: &TableName) -> Result<Stored>;
+
+    /// Sends the change exactly once.
+    async fn commit(&self, base: Base<'_>, change: &Change, now_ms: i64) -> CommitOutcome;
+
+    /// Where every table that this catalog can see keeps its files.
+    async fn survey(&self) -> Result<Vec<Footprint>>;
+}
+
+/// What the guards need to know about a catalog entry, even one that does not load.
+#[derive(Debug)]
+pub struct Footprint {
+    pub catalog: String,
+    pub name: TableName,
+    pub uuid: Option<String>,
+    pub folders: Vec<Location>,
+}
+
+impl Footprint {
+    fn new(catalog: &str, name: TableName, json: Option<&Json>, pointer: Option<&str>) -> Self {
+        let mut folders = json.map(folders).unwrap_or_default();
+        if let Some(folder) = pointer.and_then(|pointer| Location::parse(pointer).ok()).map(|file| file.parent()) {
+            let whole_table = folders.is_empty() && folder.name() == "metadata";
+            folders.push(if whole_table { folder.parent() } else { folder });
+        }
+        let uuid = json.and_then(|json| json["table-uuid"].as_str()).map(str::to_lowercase);
+        Self { catalog: catalog.to_owned(), name, uuid, folders: folders.iter().map(Location::resolved).collect() }
+    }
+}
+
+/// A table's location and its `write.*.path` folders.
+pub fn folders(table: &Json) -> Vec<Location> {
+    let paths = PATH_PROPERTIES.iter().map(|name| &table["properties"][name]).chain([&table["location"]]);
+    paths.filter_map(|path| Location::parse(path.as_str()?).ok()).collect()
+}

@@ -1,0 +1,231 @@
+//! A catalog that follows Iceberg's REST specification.
+
+mod auth;
+mod client;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
+
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value as Json, json};
+use tokio::sync::OnceCell;
+use url::Url;
+
+use self::client::Client;
+use super::{Base, Catalog, CommitOutcome, Footprint, LOADS_AT_ONCE, Stored, TableName};
+use crate::config::{Properties, SourceConfig};
+use crate::error::{Context, Kind, Result, err};
+use crate::format::update::Change;
+use crate::job::lock;
+use crate::storage::{Storage, overlay};
+
+const DEFAULT_SEPARATOR: &str = "%1F";
+
+pub struct RestCatalog {
+    config: SourceConfig,
+    client: Client,
+    service: OnceCell<Service>,
+    /// The tokens that the catalog has given for single tables.
+    table_tokens: Mutex<HashMap<TableName, String>>,
+}
+
+/// The user's settings, merged with the server's.
+struct Service {
+    /// Up to and including the prefix, with no closing slash.
+    root: String,
+    /// What joins the levels of a namespace, as it stands in a URL.
+    separator: String,
+    properties: Properties,
+    storage: Storage,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct LoadResult {
+    metadata: Json,
+    metadata_location: Option<String>,
+    config: Option<Properties>,
+    storage_credentials: Option<Vec<VendedCredential>>,
+}
+
+#[derive(Deserialize)]
+struct VendedCredential {
+    prefix: String,
+    config: Properties,
+}
+
+#[derive(Deserialize)]
+struct Identifier {
+    namespace: Vec<String>,
+    name: String,
+}
+
+/// Escapes all but unreserved characters, so that a name stays one segment of a path or a query.
+fn escape(name: &str) -> String {
+    url::form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>().replace('+', "%20").replace('*', "%2A")
+}
+
+impl Service {
+    fn namespace(&self, levels: &[String]) -> String {
+        levels.iter().map(|level| escape(level)).collect::<Vec<_>>().join(&self.separator)
+    }
+
+    fn table_url(&self, name: &TableName) -> Result<String> {
+        let (namespace, table) = (self.namespace(&name.namespace), escape(&name.name));
+        // A URL parser would resolve these against the rest of the path.
+        if [&namespace, &table].iter().any(|segment| matches!(segment.as_str(), "" | "." | "..")) {
+            return Err(err!(NoTable, "the table {name} does not exist"));
+        }
+        Ok(format!("{}/namespaces/{namespace}/tables/{table}", self.root))
+    }
+}
+
+impl RestCatalog {
+    pub fn new(config: &SourceConfig) -> Result<Self> {
+        Url::parse(&config.uri).map_err(|error| err!(Config, "uri is not a URL: {error}"))?;
+        Ok(Self {
+            config: config.clone(),
+            client: Client::new(config)?,
+            service: OnceCell::new(),
+            table_tokens: Mutex::default(),
+        })
+    }
+
+    async fn service(&self) -> Result<&Service> {
+        #[derive(Deserialize)]
+        struct ServerConfig {
+            defaults: Option<Properties>,
+            overrides: Option<Properties>,
+        }
+        let configure = || async {
+            let uri = self.config.uri.trim_end_matches('/');
+            let query = self.config.warehouse.as_ref().map(|warehouse| format!("?warehouse={}", escape(warehouse)));
+            let server: ServerConfig =
+                self.client.get(&format!("{uri}/v1/config{}", query.unwrap_or_default())).await?;
+            let mut properties = server.defaults.unwrap_or_default();
+            properties.extend(self.config.properties.clone());
+            properties.extend(server.overrides.unwrap_or_default());
+            self.client.configure(&properties)?;
+            let uri = properties.get("uri").map_or(uri, |uri| uri.trim_end_matches('/'));
+            let prefix = properties.get("prefix").map_or("", |prefix| prefix.trim_matches('/'));
+            Result::<_>::Ok(Service {
+                root: format!("{uri}/v1/{prefix}").trim_end_matches('/').to_owned(),
+                separator: properties.get("namespace-separator").map_or(DEFAULT_SEPARATOR, String::as_str).to_owned(),
+                storage: Storage::new(properties.clone(), Vec::new()),
+                properties,
+            })
+        };
+        // A 404 here is a wrong URI or warehouse, and must not pass for a missing table.
+        self.service.get_or_try_init(configure).await.map_err(|mut error| {
+            error.kind = Kind::Service;
+            error
+        })
+    }
+
+    /// The items under `key`, from every page. `url` ends in `?` or `&`.
+    async fn pages<T: DeserializeOwned>(&self, url: &str, key: &str) -> Result<Vec<T>> {
+        let size = self.service().await?.properties.get("rest-page-size");
+        let size = size.map(|size| format!("&pageSize={}", escape(size))).unwrap_or_default();
+        let (mut items, mut token, mut seen) = (Vec::new(), String::new(), HashSet::new());
+        while seen.insert(token.clone()) {
+            let page: Json = match self.client.get(&format!("{url}pageToken={}{size}", escape(&token))).await {
+                // Whatever its status, a listing that breaks off must not pass for an empty one.
+                Err(error) if !token.is_empty() => return Err(err!(Service, "a listing broke off: {error}")),
+                page => page?,
+            };
+            items.extend(Option::<Vec<T>>::deserialize(&page[key])?.unwrap_or_default());
+            match page["next-page-token"].as_str() {
+                None | Some("") => return Ok(items),
+                Some(next) => next.clone_into(&mut token),
+            }
+        }
+        Err(err!(Service, "the catalog sent the same page token twice"))
+    }
+
+    /// The tables of a namespace, and the namespaces right below it.
+    async fn contents(&self, namespace: &[String]) -> Result<(Vec<Identifier>, Vec<Vec<String>>)> {
+        let service = self.service().await?;
+        let (root, escaped) = (&service.root, service.namespace(namespace));
+        // A namespace may have been dropped meanwhile, and some catalogs refuse to look for nested ones.
+        let tables = match self.pages(&format!("{root}/namespaces/{escaped}/tables?"), "identifiers").await {
+            Err(error) if error.kind == Kind::NoTable => Vec::new(),
+            tables => tables?,
+        };
+        let mut inner: Vec<Vec<String>> =
+            match self.pages(&format!("{root}/namespaces?parent={escaped}&"), "namespaces").await {
+                Err(error) if matches!(error.kind, Kind::NoTable | Kind::BadValue) => Vec::new(),
+                inner => inner?,
+            };
+        inner.retain(|inner| inner.len() > namespace.len() && inner.starts_with(namespace));
+        Ok((tables, inner))
+    }
+}
+
+#[async_trait]
+impl Catalog for RestCatalog {
+    async fn list(&self) -> Result<Vec<TableName>> {
+        let url = format!("{}/namespaces?", self.service().await?.root);
+        let mut pending: Vec<Vec<String>> = self.pages(&url, "namespaces").await?;
+        let (mut names, mut seen) = (Vec::new(), HashSet::new());
+        while let Some(namespace) = pending.pop() {
+            if seen.insert(namespace.clone()) {
+                let (tables, inner) = self.contents(&namespace).await?;
+                names
+                    .extend(tables.into_iter().map(|table| TableName { namespace: table.namespace, name: table.name }));
+                pending.extend(inner);
+            }
+        }
+        Ok(names)
+    }
+
+    async fn load(&self, name: &TableName) -> Result<Stored> {
+        let service = self.service().await?;
+        let table: LoadResult = self.client.get(&service.table_url(name)?).await?;
+        let (config, vended) = (table.config.unwrap_or_default(), table.storage_credentials.unwrap_or_default());
+        if config.get("scan-planning-mode").is_some_and(|mode| mode.eq_ignore_ascii_case("server")) {
+            return Err(err!(Unsupported, "the catalog plans the scans of {name} itself, so its files are left alone"));
+        }
+        match config.get("token") {
+            Some(token) => lock(&self.table_tokens).insert(name.clone(), token.clone()),
+            None => lock(&self.table_tokens).remove(name),
+        };
+        let storage = if config.is_empty() && vended.is_empty() {
+            service.storage.clone()
+        } else {
+            Storage::new(
+                overlay(&service.properties, &config),
+                vended.into_iter().map(|vended| (vended.prefix, vended.config)).collect(),
+            )
+        };
+        Ok(Stored { json: table.metadata, metadata_location: table.metadata_location, storage })
+    }
+
+    async fn commit(&self, base: Base<'_>, change: &Change, _now_ms: i64) -> CommitOutcome {
+        let body = json!({
+            "identifier": {"namespace": base.name.namespace, "name": base.name.name},
+            "requirements": change.requirements,
+            "updates": change.updates,
+        });
+        let token = lock(&self.table_tokens).get(base.name).cloned();
+        match self.service().await.and_then(|service| service.table_url(base.name)) {
+            Ok(url) => self.client.commit(&url, &body, token.as_deref()).await,
+            Err(error) => CommitOutcome::Rejected(error),
+        }
+    }
+
+    async fn survey(&self) -> Result<Vec<Footprint>> {
+        let footprint = |name: TableName| async move {
+            let table = match self.load(&name).await {
+                // A catalog that fails hides where a healthy table writes. It has no pointer to fall back on.
+                Err(error) if error.kind == Kind::Service => return Err(error).context(|| name.to_string()),
+                table => table.ok(),
+            };
+            let pointer = table.as_ref().and_then(|table| table.metadata_location.as_deref());
+            Ok(Footprint::new(&self.config.catalog, name, table.as_ref().map(|table| &table.json), pointer))
+        };
+        stream::iter(self.list().await?).map(footprint).buffered(LOADS_AT_ONCE).try_collect().await
+    }
+}

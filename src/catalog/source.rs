@@ -1,0 +1,121 @@
+//! A configured data source, and the set of them.
+
+use std::sync::Arc;
+
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+
+use super::rest::RestCatalog;
+use super::{Catalog, SqlCatalog, Stored, TableName};
+use crate::config::{CatalogKind, Config, SourceConfig};
+use crate::error::{Context, Kind, Result, err};
+use crate::storage::Storage;
+
+pub struct Source {
+    pub config: SourceConfig,
+    pub catalog: Arc<dyn Catalog>,
+    control_tables: GlobSet,
+    shortcuts: GlobSet,
+}
+
+impl std::fmt::Debug for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.config.catalog)
+    }
+}
+
+/// Patterns that match in any letter case.
+pub fn globs<S: AsRef<str>>(patterns: &[S]) -> Result<GlobSet> {
+    let build = || {
+        let mut set = GlobSetBuilder::new();
+        for pattern in patterns {
+            set.add(GlobBuilder::new(pattern.as_ref()).case_insensitive(true).build()?);
+        }
+        set.build()
+    };
+    build().map_err(|error| err!(BadValue, "{error}"))
+}
+
+impl Source {
+    /// Nothing is contacted until it is needed, so one catalog that is down does not stop the server.
+    fn open(config: SourceConfig) -> Result<Self> {
+        let catalog: Arc<dyn Catalog> = match config.kind {
+            CatalogKind::Sql => Arc::new(SqlCatalog::new(&config, Storage::new(config.properties.clone(), Vec::new()))),
+            CatalogKind::Rest => Arc::new(RestCatalog::new(&config)?),
+        };
+        Self::new(config, catalog)
+    }
+
+    pub fn new(config: SourceConfig, catalog: Arc<dyn Catalog>) -> Result<Self> {
+        let control_tables = globs(&config.control_tables).context(|| "control_tables")?;
+        let shortcuts = globs(&config.shortcuts).context(|| "shortcuts")?;
+        Ok(Self { config, catalog, control_tables, shortcuts })
+    }
+
+    pub fn is_control_table(&self, name: &TableName) -> bool {
+        self.control_tables.is_match(name.to_string())
+    }
+
+    pub fn is_shortcut(&self, name: &TableName) -> bool {
+        self.shortcuts.is_match(name.to_string())
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        if self.config.read_only {
+            return Err(err!(ReadOnly, "the data source {self:?} is read_only").hint("Queries and EXPLAIN CALL work."));
+        }
+        Ok(())
+    }
+
+    pub async fn list(&self) -> Result<Vec<TableName>> {
+        let mut names = self.catalog.list().await.context(|| format!("cannot list the catalog {self:?}"))?;
+        names.sort();
+        Ok(names)
+    }
+
+    /// The table of exactly this name, or else the only one that differs in letter case.
+    pub async fn find(&self, wanted: &TableName) -> Result<(TableName, Stored)> {
+        match self.catalog.load(wanted).await {
+            Err(error) if error.kind == Kind::NoTable => {}
+            loaded => return Ok((wanted.clone(), loaded?)),
+        }
+        let (names, text) = (self.list().await?, wanted.to_string());
+        let mut alike = names.iter().filter(|name| name.to_string().to_lowercase() == text.to_lowercase());
+        match (alike.next(), alike.next()) {
+            (Some(name), None) => Ok((name.clone(), self.catalog.load(name).await?)),
+            _ => Err(err!(NoTable, "the table {self:?}.{wanted} does not exist")
+                .suggest(&text, names.iter().map(TableName::to_string))),
+        }
+    }
+}
+
+/// Never empty. The first is the default.
+#[derive(Debug, Clone)]
+pub struct Sources(pub Arc<[Arc<Source>]>);
+
+impl Sources {
+    pub fn open(config: &Config) -> Result<Self> {
+        let open = |source: &SourceConfig| {
+            Source::open(source.clone()).map(Arc::new).context(|| format!("data source {}", source.catalog))
+        };
+        config.data_sources.iter().map(open).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn default_source(&self) -> &Arc<Source> {
+        &self.0[0]
+    }
+
+    pub fn by_catalog(&self, catalog: &str) -> Result<&Arc<Source>> {
+        self.0.iter().find(|source| source.config.catalog.eq_ignore_ascii_case(catalog)).ok_or_else(|| {
+            err!(NoDatabase, "the catalog \"{catalog}\" does not exist")
+                .suggest(catalog, self.0.iter().map(|source| &source.config.catalog))
+        })
+    }
+
+    pub fn by_name(&self, database: &str, name: &str) -> Result<&Arc<Source>> {
+        self.0.iter().find(|source| source.config.is_named(database, name)).ok_or_else(|| {
+            let known = self.0.iter().map(|source| format!("{}.{}", source.config.database, source.config.name));
+            let wrong = format!("{database}.{name}");
+            err!(BadValue, "the data source {wrong} does not exist").suggest(&wrong, known)
+        })
+    }
+}

@@ -1,0 +1,189 @@
+//! A catalog in SQLite or PostgreSQL, in the table layout of Java's JDBC catalog.
+//!
+//! A row points at a table's metadata file, and a commit is one compare-and-swap on that row.
+
+use std::io::Write;
+
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value as Json;
+use sqlx::any::AnyRow;
+use sqlx::{AnyPool, Row};
+use tokio::sync::OnceCell;
+
+use super::{Base, Catalog, CommitOutcome, Footprint, LOADS_AT_ONCE, Stored, TableName};
+use crate::config::SourceConfig;
+use crate::error::{Context, Error, Kind, Result, err};
+use crate::format::metadata::{self, Metadata};
+use crate::format::update::{self, Change};
+use crate::state::database;
+use crate::storage::{Location, Storage};
+
+const CREATE_TABLES: [&str; 2] = [
+    "CREATE TABLE IF NOT EXISTS iceberg_tables (catalog_name VARCHAR(255) NOT NULL, \
+     table_namespace VARCHAR(255) NOT NULL, table_name VARCHAR(255) NOT NULL, metadata_location VARCHAR(1000), \
+     previous_metadata_location VARCHAR(1000), iceberg_type VARCHAR(5), \
+     PRIMARY KEY (catalog_name, table_namespace, table_name))",
+    "CREATE TABLE IF NOT EXISTS iceberg_namespace_properties (catalog_name VARCHAR(255) NOT NULL, \
+     namespace VARCHAR(255) NOT NULL, property_key VARCHAR(255) NOT NULL, property_value VARCHAR(1000), \
+     PRIMARY KEY (catalog_name, namespace, property_key))",
+];
+const THIS_TABLE: &str = "catalog_name = $1 AND table_namespace = $2 AND table_name = $3";
+
+pub struct SqlCatalog {
+    name: String,
+    uri: String,
+    /// Whether a database without the catalog's tables gets them.
+    sets_up: bool,
+    storage: Storage,
+    pool: OnceCell<AnyPool>,
+}
+
+struct Pointer {
+    catalog: String,
+    name: TableName,
+    metadata_location: Option<String>,
+    is_table: bool,
+}
+
+impl Pointer {
+    /// The older layout has no `iceberg_type`, and no views.
+    fn from_row(row: &AnyRow) -> Result<Self> {
+        let kind: Option<String> = row.try_column("iceberg_type").map_or(Ok(None), |_| row.try_get("iceberg_type"))?;
+        let (schema, name): (String, String) = (row.try_get("table_namespace")?, row.try_get("table_name")?);
+        Ok(Self {
+            catalog: row.try_get("catalog_name")?,
+            name: TableName::new(&schema, &name),
+            metadata_location: row.try_get("metadata_location")?,
+            is_table: kind.is_none_or(|kind| kind == "TABLE"),
+        })
+    }
+}
+
+impl SqlCatalog {
+    pub fn new(config: &SourceConfig, storage: Storage) -> Self {
+        // Only a database that may be created is ours to set up. Elsewhere, missing tables mean a wrong URI.
+        let sets_up = config.uri.starts_with("sqlite:") && config.uri.contains("mode=rwc");
+        Self { name: config.catalog.clone(), uri: config.uri.clone(), sets_up, storage, pool: OnceCell::new() }
+    }
+
+    async fn pool(&self) -> Result<&AnyPool> {
+        let connect = || async {
+            let pool = database::connect(&self.uri).await?;
+            for statement in CREATE_TABLES.into_iter().filter(|_| self.sets_up) {
+                sqlx::query(statement).execute(&pool).await?;
+            }
+            Result::<_>::Ok(pool)
+        };
+        self.pool.get_or_try_init(connect).await.context(|| "cannot reach the catalog's database")
+    }
+
+    /// Unprepared, since another engine may add `iceberg_type` to the table at any time.
+    async fn pointers(&self, condition: &str, values: Vec<String>) -> Result<Vec<Pointer>> {
+        let text = format!("SELECT * FROM iceberg_tables WHERE {condition}");
+        let query = values.into_iter().fold(sqlx::query(&text).persistent(false), |query, value| query.bind(value));
+        let rows = query.fetch_all(self.pool().await?).await.context(|| "cannot read the catalog's database")?;
+        rows.iter().map(Pointer::from_row).collect()
+    }
+
+    async fn read(&self, metadata_location: &str) -> Result<Json> {
+        let file = self.storage.read(&Location::parse(metadata_location)?).await?;
+        metadata::decode(&file).context(|| format!("metadata file {metadata_location}"))
+    }
+
+    /// Writes a metadata file, once it is sure to load, and returns its path.
+    async fn write(&self, json: Json, version: u64) -> Result<String> {
+        let metadata = Metadata::new(json)?;
+        let mut bytes = serde_json::to_vec(&metadata.json)?;
+        let gzip = metadata.property::<String>("write.metadata.compression-codec")?.is_some_and(|name| name == "gzip");
+        if gzip {
+            let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+            encoder.write_all(&bytes)?;
+            bytes = encoder.finish()?;
+        }
+        let (id, codec) = (uuid::Uuid::new_v4(), if gzip { ".gz" } else { "" });
+        let path = format!("{}/{version:05}-{id}{codec}.metadata.json", metadata.metadata_folder());
+        self.storage.write(&Location::parse(&path)?, bytes.into()).await?;
+        Ok(path)
+    }
+
+    /// Creates a table, and its schema if need be.
+    pub async fn create(&self, name: &TableName, json: Json) -> Result<()> {
+        let (path, pool) = (self.write(json, 0).await?, self.pool().await?);
+        sqlx::query(
+            "INSERT INTO iceberg_namespace_properties VALUES ($1, $2, 'exists', 'true') ON CONFLICT DO NOTHING",
+        )
+        .bind(&self.name)
+        .bind(name.schema())
+        .execute(pool)
+        .await?;
+        let insert = "INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location) \
+                      VALUES ($1, $2, $3, $4)";
+        sqlx::query(insert).bind(&self.name).bind(name.schema()).bind(&name.name).bind(path).execute(pool).await?;
+        Ok(())
+    }
+}
+
+/// The number that starts a metadata file's name: `00007-….metadata.json` or `v7.metadata.json`.
+fn version_of(path: &str) -> Option<u64> {
+    path.rsplit('/').next()?.trim_start_matches('v').split(['-', '.']).next()?.parse().ok()
+}
+
+#[async_trait]
+impl Catalog for SqlCatalog {
+    async fn list(&self) -> Result<Vec<TableName>> {
+        let rows = self.pointers("catalog_name = $1", vec![self.name.clone()]).await?;
+        Ok(rows.into_iter().filter(|row| row.is_table).map(|row| row.name).collect())
+    }
+
+    async fn load(&self, name: &TableName) -> Result<Stored> {
+        let rows = self.pointers(THIS_TABLE, vec![self.name.clone(), name.schema(), name.name.clone()]).await?;
+        let row = rows.into_iter().find(|row| row.is_table);
+        let row = row.ok_or_else(|| err!(NoTable, "the table {name} does not exist"))?;
+        let path = row.metadata_location.ok_or_else(|| err!(Corrupt, "the catalog has no metadata file for {name}"))?;
+        Ok(Stored { json: self.read(&path).await?, metadata_location: Some(path), storage: self.storage.clone() })
+    }
+
+    async fn commit(&self, base: Base<'_>, change: &Change, now_ms: i64) -> CommitOutcome {
+        let old = base.metadata_location.unwrap_or_default();
+        let prepare = async {
+            let json = update::apply(base.metadata, old, &change.updates, now_ms)?;
+            let version = version_of(old).map_or(0, |version| version.saturating_add(1));
+            Result::<_>::Ok((self.write(json, version).await?, self.pool().await?))
+        };
+        let (new, pool) = match prepare.await {
+            Ok(prepared) => prepared,
+            Err(error) => return CommitOutcome::Rejected(error),
+        };
+        let text = format!(
+            "UPDATE iceberg_tables SET metadata_location = $5, previous_metadata_location = $4 \
+             WHERE {THIS_TABLE} AND metadata_location = $4"
+        );
+        let swap =
+            sqlx::query(&text).bind(&self.name).bind(base.name.schema()).bind(&base.name.name).bind(old).bind(new);
+        match swap.execute(pool).await {
+            Ok(done) if done.rows_affected() == 0 => {
+                CommitOutcome::Conflicted(err!(Conflict, "another writer committed first"))
+            }
+            Ok(_) => CommitOutcome::Committed,
+            Err(error) => CommitOutcome::Unknown(Error::from(error)),
+        }
+    }
+
+    /// Catalogs of other names in the same database count too: they often share its warehouse.
+    async fn survey(&self) -> Result<Vec<Footprint>> {
+        let footprint = |row: Pointer| async move {
+            let json = match &row.metadata_location {
+                Some(path) => match self.read(path).await {
+                    // A store that fails now hides where a healthy table writes. A broken table writes nowhere.
+                    Err(error) if error.kind == Kind::Io && row.catalog == self.name => return Err(error),
+                    read => read.ok(),
+                },
+                None => None,
+            };
+            Ok(Footprint::new(&row.catalog, row.name, json.as_ref(), row.metadata_location.as_deref()))
+        };
+        let rows = self.pointers("1 = 1", Vec::new()).await?;
+        stream::iter(rows).map(footprint).buffered(LOADS_AT_ONCE).try_collect().await
+    }
+}

@@ -1,0 +1,125 @@
+//! `icewright demo`: the main job from start to end, through a real client.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use datafusion::common::human_readable_size;
+use futures::TryStreamExt;
+use tokio_postgres::{Client, NoTls};
+use tokio_util::sync::CancellationToken;
+
+use super::demo_lake::{Recipe, TABLES};
+use super::serve::{chosen_password, psql_command};
+use super::stop_signal;
+use crate::config::Config;
+use crate::error::{Context, Result, err};
+use crate::procedure::Services;
+use crate::server::{ADMIN, Server, create_admin};
+use crate::storage::{Location, Storage};
+
+const MAIN_CALL: &str = "CALL OPTIMIZE_LAKEHOUSE_ACCELERATOR_CACHE_TABLES();";
+/// By default, a replaced snapshot stays for a day. The demo cannot wait to show the space that comes back.
+const SECOND_CALL: &str = "CALL OPTIMIZE_LAKEHOUSE_ACCELERATOR_CACHE_TABLES(remove_snapshots_older_than => now());";
+const QUERY: &str = "SELECT count(*)::text || ' rows, total ' || sum(amount)::text FROM booknest.vdb_cache_orders";
+const QUERY_RUNS: usize = 3;
+
+#[derive(Args)]
+pub struct Demo {
+    /// A new or empty folder in which to keep the lake [default: a temporary one]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Go on serving the lake afterwards, until Ctrl-C
+    #[arg(long)]
+    keep_serving: bool,
+}
+
+impl Demo {
+    pub async fn run(self) -> Result<bool> {
+        let temporary = tempfile::tempdir()?;
+        let config = Config::load(None, Some(self.data_dir.as_deref().unwrap_or(temporary.path())))?;
+        if config.data_dir.read_dir().is_ok_and(|mut files| files.next().is_some()) {
+            return Err(err!(Config, "{} is not empty", config.data_dir.display())
+                .hint("The demo deletes files, so it needs a folder of its own."));
+        }
+        let (services, warehouse) = (Services::open(&config).await?, config.data_dir.join("warehouse"));
+        println!("Building a fragmented lake in {} ...", warehouse.display());
+        for table in &TABLES {
+            table.build(services.sources.default_source(), &folder(&warehouse, table)).await?;
+        }
+
+        let generated = create_admin(&services.state, chosen_password()).await?;
+        let server = Server::bind(services.clone(), "127.0.0.1:0").await?;
+        let (address, stop) = (server.address()?, CancellationToken::new());
+        let serving = tokio::spawn(server.serve(stop.clone().cancelled_owned()));
+        let mut login = tokio_postgres::Config::new();
+        login
+            .host("127.0.0.1")
+            .port(address.port())
+            .user(ADMIN)
+            .password(generated.clone().or_else(chosen_password).unwrap_or_default());
+        let (client, connection) = login.connect(NoTls).await?;
+        tokio::spawn(connection);
+        let succeeded = tour(&client, &warehouse).await?;
+
+        if let Some(password) = generated.filter(|_| self.keep_serving || self.data_dir.is_some()) {
+            println!("\nThe password of {ADMIN} is shown only this once: {password}");
+        }
+        if self.keep_serving {
+            let signal = stop_signal()?;
+            println!("\nServing until Ctrl-C. Connect with:\n  {}", psql_command(address, &services));
+            signal.await;
+        }
+        stop.cancel();
+        serving.await?;
+        Ok(succeeded)
+    }
+}
+
+fn folder(warehouse: &Path, table: &Recipe) -> PathBuf {
+    warehouse.join(table.schema).join(table.name)
+}
+
+async fn tour(client: &Client, warehouse: &Path) -> Result<bool> {
+    let (mut succeeded, before) = (true, show(client, warehouse, "Before").await?);
+    for (call, title) in [(MAIN_CALL, "After"), (SECOND_CALL, "With the replaced snapshots expired too")] {
+        println!("\n=> {call}");
+        let started = Instant::now();
+        for row in client.query(call, &[]).await.context(|| call)? {
+            let (table, status, details): (&str, i32, &str) =
+                (row.try_get("table")?, row.try_get("status")?, row.try_get("details")?);
+            println!("  {table}: status {status}\n    {}", details.replace("; ", "\n    "));
+            succeeded &= status == 0;
+        }
+        println!("  ({:.2?})", started.elapsed());
+        succeeded &= show(client, warehouse, title).await? == before;
+    }
+    Ok(succeeded)
+}
+
+/// Prints the state of the lake, and returns the query's answer.
+async fn show(client: &Client, warehouse: &Path, title: &str) -> Result<String> {
+    println!(
+        "\n{title}:\n  {:<20}{:>12}{:>12}{:>12}{:>16}",
+        "table", "data files", "manifests", "snapshots", "bytes on disk"
+    );
+    for table in &TABLES {
+        print!("  {:<20}", table.name);
+        for kind in ["files", "manifests", "snapshots"] {
+            let row =
+                client.query_one(&format!("SELECT count(*) FROM {}.{}.{kind}", table.schema, table.name), &[]).await?;
+            print!("{:>12}", row.try_get::<_, i64>(0)?);
+        }
+        let files = Storage::default().list(&Location::parse(&folder(warehouse, table).to_string_lossy())?)?;
+        let bytes = files.try_fold(0, |sum, file| async move { Ok(sum + file.size_bytes) }).await?;
+        println!("{:>16}", human_readable_size(bytes as usize));
+    }
+    let (mut best, mut answer) = (Duration::MAX, String::new());
+    for _ in 0..QUERY_RUNS {
+        let started = Instant::now();
+        answer = client.query_one(QUERY, &[]).await?.try_get(0)?;
+        best = best.min(started.elapsed());
+    }
+    println!("  A query over the orders finds {answer}, in {best:.1?}.");
+    Ok(answer)
+}

@@ -1,0 +1,101 @@
+//! The command line: flags, exit codes and terminal output.
+
+mod check;
+mod demo;
+mod demo_lake;
+mod run;
+mod serve;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use crate::config::Config;
+use crate::error::{Error, Result};
+
+/// Planning recurses as deep as a statement nests. A stack takes memory only as far as it is used.
+const STACK_BYTES: usize = 256 << 20;
+
+/// Keeps Apache Iceberg tables healthy, from any PostgreSQL client.
+#[derive(Parser)]
+#[command(name = "icewright", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the server, and print the psql command that connects to it
+    Serve(serve::Serve),
+    /// Run statements as the administrator, with no server
+    Run(run::Run),
+    /// Reach each data source, read one table, and say what works
+    Check(Place),
+    /// Build a fragmented lake, maintain it over the wire, and show before and after
+    Demo(demo::Demo),
+}
+
+#[derive(Args)]
+struct Place {
+    /// The config file [default: only the embedded data source]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The folder for the server's own files and the embedded lake [default: icewright-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+impl Place {
+    fn load(&self) -> Result<Config> {
+        Config::load(self.config.as_deref(), self.data_dir.as_deref())
+    }
+}
+
+/// Runs the `icewright` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let level = if matches!(command, Command::Serve(_)) { "icewright=info" } else { "icewright=warn" };
+    let filter = EnvFilter::try_from_env("ICEWRIGHT_LOG").unwrap_or_else(|_| level.into());
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
+    log.with_ansi(std::io::stderr().is_terminal()).init();
+
+    let work = async {
+        match command {
+            Command::Serve(serve) => serve.run().await,
+            Command::Run(run) => run.run().await,
+            Command::Check(place) => check::run(&place.load()?).await,
+            Command::Demo(demo) => demo.run().await,
+        }
+    };
+    let succeeded = || -> Result<bool> {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
+        let outcome = runtime.block_on(runtime.spawn(work));
+        runtime.shutdown_background();
+        outcome?
+    };
+    if succeeded().inspect_err(print_error).unwrap_or(false) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn print_error(error: &Error) {
+    eprintln!("ERROR: {error} [{}]", error.kind.sqlstate());
+    if let Some(hint) = &error.hint {
+        eprintln!("HINT: {hint}");
+    }
+}
+
+/// Ends at SIGTERM or Ctrl-C. Both are caught from the time of this call.
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,32 @@
+//! The time of day, as a value that the demo and the tests can move.
+
+use chrono::{DateTime, TimeDelta, Utc};
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Clock {
+    offset: TimeDelta,
+}
+
+impl Clock {
+    /// A clock that runs `offset` ahead of the system's.
+    pub fn shifted(offset: TimeDelta) -> Self {
+        Self { offset }
+    }
+
+    pub fn now(self) -> DateTime<Utc> {
+        Utc::now() + self.offset
+    }
+
+    pub fn now_ms(self) -> i64 {
+        self.now().timestamp_millis()
+    }
+}
+
+pub const HOUR_MS: i64 = 3_600_000;
+pub const DAY_MS: i64 = 24 * HOUR_MS;
+
+/// An instant as results and messages show it.
+pub fn display_ms(ms: i64) -> String {
+    DateTime::from_timestamp_millis(ms)
+        .map_or_else(|| format!("{ms} ms"), |time| time.format("%Y-%m-%d %H:%M:%S UTC").to_string())
+}

@@ -1,0 +1,188 @@
+//! From the columns that a file has to the columns that the table has, by field id at every depth.
+//!
+//! A rewrite makes any mistake here permanent, so whatever is in doubt is an error and never a NULL.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt32Array, new_null_array};
+use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
+use iceberg::spec::{Literal, MappedField, NameMapping, NestedField, NestedFieldRef, Type};
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
+
+use crate::error::{Result, err};
+use crate::format::manifest::Entry;
+use crate::format::partition::PartitionSpec;
+use crate::format::value::{self, Value, strict_cast};
+
+/// The field ids of a column as a file has it. The children stand as in [`children`].
+#[derive(Debug)]
+pub struct Stored {
+    pub id: Option<i32>,
+    pub children: Vec<Stored>,
+}
+
+/// A struct's fields, a list's element, or a map's key and value.
+pub fn children(field: &FieldRef) -> &[FieldRef] {
+    match field.data_type() {
+        DataType::Struct(fields) => fields,
+        DataType::List(element) => std::slice::from_ref(element),
+        DataType::Map(entries, _) => children(entries),
+        _ => &[],
+    }
+}
+
+fn own_id(field: &FieldRef) -> Option<i32> {
+    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
+}
+
+fn has_ids(field: &FieldRef) -> bool {
+    own_id(field).is_some() || children(field).iter().any(has_ids)
+}
+
+impl Stored {
+    /// A file's own ids, or if it has none, those of the table's name mapping.
+    pub fn of_file(footer: &ArrowReaderMetadata, mapping: Option<&NameMapping>) -> Result<Vec<Self>> {
+        let fields = footer.schema().fields();
+        match mapping {
+            _ if fields.iter().any(has_ids) => fields.iter().map(|field| Self::by_id(field, true)).collect(),
+            Some(mapping) => {
+                let known: Vec<&MappedField> = mapping.fields().iter().collect();
+                Ok(fields.iter().map(|field| Self::by_name(field, field.name(), &known)).collect())
+            }
+            None => Err(err!(Unsupported, "it has no field ids, and the table has no name mapping")),
+        }
+    }
+
+    fn by_id(field: &FieldRef, needs_id: bool) -> Result<Self> {
+        let id = own_id(field);
+        if needs_id && id.is_none() {
+            return Err(err!(Unsupported, "its field \"{}\" has no id, though others have", field.name()));
+        }
+        // A variant is a group whose parts have no ids. It is refused later, if it is ever read.
+        let is_struct = matches!(field.data_type(), DataType::Struct(_)) && children(field).iter().any(has_ids);
+        Ok(Self {
+            id,
+            children: children(field).iter().map(|child| Self::by_id(child, is_struct)).collect::<Result<_>>()?,
+        })
+    }
+
+    fn by_name(field: &FieldRef, name: &str, known: &[&MappedField]) -> Self {
+        let mapped = known.iter().find(|mapped| mapped.names().iter().any(|known| known == name));
+        let inner: Vec<&MappedField> = mapped.iter().flat_map(|mapped| mapped.fields()).map(Arc::as_ref).collect();
+        let child = |(index, child): (usize, &FieldRef)| match (field.data_type(), index) {
+            (DataType::List(_), _) => Self::by_name(child, "element", &inner),
+            (DataType::Map(..), 0) => Self::by_name(child, "key", &inner),
+            (DataType::Map(..), _) => Self::by_name(child, "value", &inner),
+            _ => Self::by_name(child, child.name(), &inner),
+        };
+        Self {
+            id: mapped.and_then(|mapped| mapped.field_id()),
+            children: children(field).iter().enumerate().map(child).collect(),
+        }
+    }
+
+    pub fn holds(&self, id: i32) -> bool {
+        self.id == Some(id) || self.children.iter().any(|child| child.holds(id))
+    }
+}
+
+/// The file whose columns are being conformed.
+pub struct Origin<'a> {
+    pub entry: &'a Entry,
+    pub spec: &'a PartitionSpec,
+}
+
+impl Origin<'_> {
+    /// A field that the file lacks: its identity partition value, else its initial default, else NULL.
+    pub fn absent(&self, field: &NestedField, of: &DataType, rows: usize) -> Result<ArrayRef> {
+        let value = match (self.spec.identity(&self.entry.file.partition, field.id), &field.initial_default) {
+            (Some(value), _) => value.clone(),
+            (None, Some(Literal::Primitive(default))) => Value::from_literal(default),
+            _ => None,
+        };
+        match (value, field.field_type.as_primitive_type()) {
+            (Some(value), Some(primitive)) => {
+                let single = value::to_array(&[Some(value)], primitive)?;
+                Ok(arrow::compute::take(&single, &UInt32Array::from_value(0, rows), None)?)
+            }
+            _ => Ok(new_null_array(of, rows)),
+        }
+    }
+
+    pub fn conform(&self, array: &ArrayRef, stored: &Stored, field: &NestedField, of: &DataType) -> Result<ArrayRef> {
+        Ok(match (&*field.field_type, of, stored.children.as_slice()) {
+            _ if array.data_type().is_null() => new_null_array(of, array.len()),
+            (Type::Primitive(_), _, _) if array.data_type() == of => array.clone(),
+            (Type::Primitive(_), _, _) if is_lossless(array.data_type(), of) => strict_cast(array, of)?,
+            (Type::Struct(wanted), DataType::Struct(fields), inner) if inner.iter().any(|child| child.id.is_some()) => {
+                let array = array.as_struct_opt().ok_or_else(|| mismatch(array, field))?;
+                Arc::new(self.conform_struct(array, inner, wanted.fields(), fields)?)
+            }
+            (Type::List(wanted), DataType::List(element), [inner]) => {
+                let list = array.as_list_opt::<i32>().ok_or_else(|| mismatch(array, field))?;
+                let values = self.conform(list.values(), inner, &wanted.element_field, element.data_type())?;
+                Arc::new(ListArray::try_new(element.clone(), list.offsets().clone(), values, list.nulls().cloned())?)
+            }
+            (Type::Map(wanted), DataType::Map(entries, sorted), [key, value]) => {
+                let map = array.as_map_opt().ok_or_else(|| mismatch(array, field))?;
+                let [key_field, value_field] = children(entries) else { return Err(mismatch(array, field)) };
+                let keys = self.conform(map.keys(), key, &wanted.key_field, key_field.data_type())?;
+                let values = self.conform(map.values(), value, &wanted.value_field, value_field.data_type())?;
+                let pairs = StructArray::try_new(children(entries).into(), vec![keys, values], None)?;
+                Arc::new(MapArray::try_new(
+                    entries.clone(),
+                    map.offsets().clone(),
+                    pairs,
+                    map.nulls().cloned(),
+                    *sorted,
+                )?)
+            }
+            _ => return Err(mismatch(array, field)),
+        })
+    }
+
+    fn conform_struct(
+        &self,
+        array: &StructArray,
+        stored: &[Stored],
+        wanted: &[NestedFieldRef],
+        fields: &Fields,
+    ) -> Result<StructArray> {
+        let child = |(field, arrow): (&NestedFieldRef, &FieldRef)| match stored
+            .iter()
+            .zip(array.columns())
+            .find(|(stored, _)| stored.id == Some(field.id))
+        {
+            Some((stored, column)) => self.conform(column, stored, field, arrow.data_type()),
+            None => self.absent(field, arrow.data_type(), array.len()),
+        };
+        let columns = wanted.iter().zip(fields).map(child).collect::<Result<_>>()?;
+        Ok(StructArray::try_new_with_length(fields.clone(), columns, array.nulls().cloned(), array.len())?)
+    }
+}
+
+fn mismatch(array: &ArrayRef, field: &NestedField) -> crate::error::Error {
+    err!(
+        Unsupported,
+        "its column \"{}\" holds {}, which cannot be read as {}",
+        field.name,
+        array.data_type(),
+        field.field_type
+    )
+}
+
+/// The spec's type promotions, and the other spellings that imported files use for a type.
+fn is_lossless(from: &DataType, to: &DataType) -> bool {
+    use DataType as T;
+    match (from, to) {
+        (T::Int8 | T::Int16 | T::UInt8 | T::UInt16, T::Int32 | T::Int64) | (T::Int32 | T::UInt32, T::Int64) => true,
+        (T::Float32, T::Float64) | (T::Int32, T::Date32) | (T::Date32, T::Timestamp(_, None)) => true,
+        (T::Time32(_), T::Time64(_)) | (T::Int64, T::Time64(_) | T::Timestamp(TimeUnit::Microsecond, _)) => true,
+        (T::Decimal128(_, from) | T::Decimal256(_, from), T::Decimal128(_, to)) => from == to,
+        (T::Timestamp(from, _), T::Timestamp(to, _)) => from <= to,
+        (T::Binary, T::Utf8 | T::FixedSizeBinary(_))
+        | (T::Binary | T::Utf8 | T::FixedSizeBinary(_), T::LargeBinary) => true,
+        _ => false,
+    }
+}

@@ -1,0 +1,122 @@
+//! The one Parquet scan, for queries and rewrites alike.
+//!
+//! Deletes of every kind are first resolved to positions, so any column of any part of a file can
+//! then be read by itself, on any core.
+
+mod conform;
+mod deletes;
+mod equality;
+mod file;
+mod keys;
+mod piece;
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use iceberg::spec::{NameMapping, NestedFieldRef, PrimitiveType, StructType, Type};
+use roaring::RoaringTreemap;
+
+pub use file::{Fetched, OpenFile};
+pub use piece::Piece;
+
+use super::{Engine, spawn};
+use crate::error::{Context, Result, err};
+use crate::format::manifest::Entry;
+use crate::table::Table;
+
+/// How Arrow tells a UUID from any other 16 bytes.
+pub const UUID_EXTENSION: &str = "arrow.uuid";
+/// Files are opened ahead of their use, up to about this many bytes or this many files.
+const AHEAD_BYTES: u64 = 64 << 20;
+const AHEAD_FILES: u64 = 32;
+
+/// A file, and the positions of its deleted rows.
+#[derive(Debug, Clone)]
+pub struct ScanFile {
+    pub entry: Arc<Entry>,
+    pub deleted: Arc<RoaringTreemap>,
+}
+
+impl ScanFile {
+    pub fn whole(entry: Arc<Entry>) -> Self {
+        Self { entry, deleted: Arc::default() }
+    }
+
+    pub fn live_rows(&self) -> u64 {
+        self.entry.file.records.saturating_sub(self.deleted.len())
+    }
+}
+
+/// Top-level columns, in Iceberg's terms and in Arrow's.
+#[derive(Debug, Clone)]
+pub struct Columns {
+    pub fields: Arc<[NestedFieldRef]>,
+    pub schema: SchemaRef,
+}
+
+impl Columns {
+    pub fn new(fields: &[NestedFieldRef]) -> Result<Self> {
+        let DataType::Struct(arrow) =
+            iceberg::arrow::type_to_arrow_type(&Type::Struct(StructType::new(fields.to_vec())))?
+        else {
+            return Err(err!(Internal, "a struct has no Arrow fields"));
+        };
+        let marked = fields.iter().zip(&arrow).map(|(field, arrow)| {
+            let mut arrow = (**arrow).clone();
+            if field.field_type.as_primitive_type() == Some(&PrimitiveType::Uuid) {
+                arrow.metadata_mut().insert("ARROW:extension:name".to_owned(), UUID_EXTENSION.to_owned());
+            }
+            arrow
+        });
+        Ok(Self { fields: fields.into(), schema: Arc::new(Schema::new(marked.collect::<Vec<_>>())) })
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Scan {
+    pub engine: Engine,
+    pub table: Table,
+    mapping: Option<Arc<NameMapping>>,
+}
+
+impl Scan {
+    pub fn new(engine: &Engine, table: &Table) -> Result<Self> {
+        const PROPERTY: &str = "schema.name-mapping.default";
+        let mapping = table.metadata.properties.get(PROPERTY).map(|json| serde_json::from_str(json).map(Arc::new));
+        let mapping = mapping.transpose().context(|| format!("the table property {PROPERTY}"))?;
+        Ok(Self { engine: engine.clone(), table: table.clone(), mapping })
+    }
+
+    /// Opens the files in order.
+    pub fn open(&self, files: Vec<ScanFile>) -> BoxStream<'static, Result<Arc<OpenFile>>> {
+        let largest = files.iter().map(|file| file.entry.file.size_bytes.min(file::WHOLE_FILE_BYTES)).max();
+        let ahead = (AHEAD_BYTES / largest.unwrap_or(1).max(1)).min(AHEAD_FILES) as usize;
+        let scan = Arc::new(self.clone());
+        stream::iter(files).map(move |file| spawn(OpenFile::open(scan.clone(), file))).buffered(ahead).boxed()
+    }
+
+    /// Every row group of the files, in order.
+    pub fn pieces(&self, files: Vec<ScanFile>) -> BoxStream<'static, Result<Piece>> {
+        self.open(files).map_ok(|file| stream::iter(Piece::row_groups(&file)).map(Ok)).try_flatten().boxed()
+    }
+
+    /// Decodes row groups on all cores. `work` gets a row group and its batches, and the results come in order.
+    pub fn map<T: Send + 'static>(
+        &self,
+        files: Vec<ScanFile>,
+        columns: &Columns,
+        work: impl Fn(&Piece, piece::Batches) -> Result<T> + Send + Sync + 'static,
+    ) -> BoxStream<'static, Result<T>> {
+        let (engine, columns, work) = (self.engine.clone(), columns.clone(), Arc::new(work));
+        let decode = move |piece: Piece| {
+            let (engine, columns, work) = (engine.clone(), columns.clone(), work.clone());
+            spawn(async move {
+                let fetched = piece.fetch(&columns).await?;
+                engine.compute(move || work(&piece, piece.read(fetched, &columns)?)).await
+            })
+        };
+        self.pieces(files).map_ok(decode).try_buffered(self.engine.cores + 1).boxed()
+    }
+}

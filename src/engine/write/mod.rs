@@ -1,0 +1,14 @@
+//! Writing data files.
+
+mod append;
+mod layout;
+mod output;
+mod recode;
+mod rewrite;
+mod splice;
+mod units;
+
+pub use append::append;
+#[cfg(test)]
+pub use append::write_file;
+pub use rewrite::{Rewrite, RewriteExec};

@@ -1,0 +1,125 @@
+//! One data file being written, a finished row group at a time.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parquet::arrow::arrow_writer::ArrowColumnChunk;
+use parquet::column::writer::ColumnCloseResult;
+use parquet::file::writer::SerializedFileWriter;
+
+use super::layout::Layout;
+use crate::engine::scan::Fetched;
+use crate::error::Result;
+use crate::format::manifest::DataFile;
+use crate::format::metrics;
+use crate::format::partition::Partition;
+use crate::storage::Upload;
+use crate::table::delete::Drafts;
+use crate::table::{Table, paths};
+
+/// Room for page indexes and the footer, so that the buffer need not grow.
+const SPARE_BYTES: usize = 64 << 10;
+
+pub enum Chunk {
+    Encoded(ArrowColumnChunk),
+    /// Still in the bytes of the file that it comes from.
+    Copied(Fetched, ColumnCloseResult),
+}
+
+pub struct RowGroup {
+    /// One for each leaf.
+    pub chunks: Vec<Chunk>,
+    /// By field id, where the count is exact.
+    pub nan_counts: HashMap<i32, i64>,
+}
+
+impl RowGroup {
+    fn closed(&self) -> impl Iterator<Item = &ColumnCloseResult> {
+        self.chunks.iter().map(|chunk| match chunk {
+            Chunk::Encoded(chunk) => chunk.close(),
+            Chunk::Copied(_, closed) => closed,
+        })
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.closed().next().map_or(0, |closed| closed.rows_written)
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.closed().map(|closed| closed.metadata.compressed_size().unsigned_abs()).sum()
+    }
+
+    pub fn drop_page_indexes(&mut self) {
+        for chunk in &mut self.chunks {
+            let closed = match chunk {
+                Chunk::Encoded(chunk) => chunk.close_mut(),
+                Chunk::Copied(_, closed) => closed,
+            };
+            (closed.column_index, closed.offset_index) = (None, None);
+        }
+    }
+}
+
+pub struct OutputFile {
+    layout: Arc<Layout>,
+    path: String,
+    writer: SerializedFileWriter<Vec<u8>>,
+    upload: Upload,
+    nan_counts: Option<HashMap<i32, i64>>,
+    pub rows: u64,
+}
+
+impl OutputFile {
+    pub fn create(
+        table: &Table,
+        layout: &Arc<Layout>,
+        spec_id: i32,
+        partition: &Partition,
+        drafts: &Drafts,
+    ) -> Result<Self> {
+        let path = paths::new_data_file(&table.metadata, spec_id, partition)?;
+        let upload = table.storage.upload(&drafts.add(&path)?)?;
+        let writer =
+            SerializedFileWriter::new(Vec::new(), layout.descriptor.root_schema_ptr(), layout.properties.clone())?;
+        Ok(Self { layout: layout.clone(), path, writer, upload, nan_counts: None, rows: 0 })
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.writer.bytes_written() as u64
+    }
+
+    pub async fn append(&mut self, row_group: RowGroup) -> Result<()> {
+        self.rows += row_group.rows();
+        self.writer.inner_mut().reserve(row_group.size_bytes() as usize + SPARE_BYTES);
+        match &mut self.nan_counts {
+            Some(totals) => {
+                totals.retain(|id, total| row_group.nan_counts.get(id).map(|count| *total += count).is_some())
+            }
+            None => self.nan_counts = Some(row_group.nan_counts),
+        }
+        let mut writer = self.writer.next_row_group()?;
+        for chunk in row_group.chunks {
+            match chunk {
+                Chunk::Encoded(chunk) => chunk.append_to_row_group(&mut writer)?,
+                Chunk::Copied(bytes, closed) => writer.append_column(&bytes, closed)?,
+            }
+        }
+        writer.close()?;
+        self.send().await
+    }
+
+    async fn send(&mut self) -> Result<()> {
+        self.upload.write(std::mem::take(self.writer.inner_mut()).into()).await
+    }
+
+    /// The file's description, less its partition.
+    pub async fn finish(mut self) -> Result<DataFile> {
+        let footer = self.writer.finish()?;
+        self.send().await?;
+        let mut file = DataFile { format: "PARQUET".to_owned(), size_bytes: self.size_bytes(), ..Default::default() };
+        self.upload.finish().await?;
+        metrics::describe(&mut file, &self.layout.leaves, footer.row_groups(), &self.nan_counts.unwrap_or_default());
+        // Order 0 is "unsorted": files that were each sorted are not once they are joined.
+        Ok(DataFile { path: self.path, sort_order_id: Some(0), ..file })
+    }
+}

@@ -1,0 +1,226 @@
+//! One error type. Its kind decides the SQLSTATE; its message names the cause.
+
+use std::fmt::Display;
+
+use arrow::error::ArrowError;
+use datafusion::error::DataFusionError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Syntax,
+    BadQuery,
+    BadValue,
+    BadTimestamp,
+    NoProcedure,
+    NoTable,
+    NoColumn,
+    NoDatabase,
+    NoObject,
+    NoStatement,
+    NoPortal,
+    BadPassword,
+    Denied,
+    ReadOnly,
+    /// Something valid that Icewright cannot do faithfully, and so leaves alone.
+    Unsupported,
+    /// A safety guard said no.
+    Refused,
+    Conflict,
+    /// A commit was sent, and nobody knows whether it landed.
+    CommitUnknown,
+    Cancelled,
+    Protocol,
+    Disconnected,
+    Stopping,
+    Limit,
+    OutOfMemory,
+    Config,
+    /// A catalog or the state database did not answer as it should.
+    Service,
+    Io,
+    NoFile,
+    Corrupt,
+    Internal,
+}
+
+impl Kind {
+    pub fn sqlstate(self) -> &'static str {
+        match self {
+            Self::Syntax => "42601",
+            Self::BadQuery => "42000",
+            Self::BadValue => "22023",
+            Self::BadTimestamp => "22007",
+            Self::NoProcedure => "42883",
+            Self::NoTable => "42P01",
+            Self::NoColumn => "42703",
+            Self::NoDatabase => "3D000",
+            Self::NoObject => "42704",
+            Self::NoStatement => "26000",
+            Self::NoPortal => "34000",
+            Self::BadPassword => "28P01",
+            Self::Denied => "42501",
+            Self::ReadOnly => "25006",
+            Self::Unsupported => "0A000",
+            Self::Refused => "55000",
+            Self::Conflict => "40001",
+            Self::CommitUnknown => "40003",
+            Self::Cancelled => "57014",
+            Self::Protocol => "08P01",
+            Self::Disconnected => "08006",
+            Self::Stopping => "57P01",
+            Self::Limit => "54000",
+            Self::OutOfMemory => "53200",
+            Self::Config => "F0000",
+            Self::Service => "58000",
+            Self::Io => "58030",
+            Self::NoFile => "58P01",
+            Self::Corrupt => "XX001",
+            Self::Internal => "XX000",
+        }
+    }
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: Kind,
+    pub message: String,
+    pub hint: Option<String>,
+}
+
+/// `err!(Kind, "format", …)` makes an [`Error`].
+macro_rules! err {
+    ($kind:ident, $($message:tt)*) => {
+        $crate::error::Error::new($crate::error::Kind::$kind, format!($($message)*))
+    };
+}
+pub(crate) use err;
+
+impl Error {
+    pub fn new(kind: Kind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string(), hint: None }
+    }
+
+    /// Keeps the messages of the whole chain: HTTP clients put the real cause at its end.
+    pub fn caused_by(kind: Kind, error: &dyn std::error::Error) -> Self {
+        let mut message = error.to_string();
+        for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+            let text = cause.to_string();
+            if !message.contains(&text) {
+                message = format!("{message}: {text}");
+            }
+        }
+        Self::new(kind, message)
+    }
+
+    pub fn hint(mut self, hint: impl Display) -> Self {
+        self.hint = Some(hint.to_string());
+        self
+    }
+
+    /// Hints at the known name that is nearest to a wrong one, or else lists them all.
+    pub fn suggest<S: AsRef<str>>(self, wrong: &str, known: impl IntoIterator<Item = S>) -> Self {
+        let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
+        let wrong: String = wrong.to_lowercase().chars().take(200).collect();
+        let likeness = |name: &str| strsim::normalized_levenshtein(&wrong, &name.to_lowercase());
+        match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+            Some(name) if likeness(name) > 0.6 => self.hint(format!("Did you mean {name}?")),
+            Some(_) if known.len() <= 20 => self.hint(format!("Choose from: {}.", known.join(", "))),
+            _ => self,
+        }
+    }
+
+    pub fn within(mut self, context: impl Display) -> Self {
+        self.message = format!("{context}: {}", self.message);
+        self
+    }
+}
+
+pub trait Context<T> {
+    /// Says what was being worked on when the error came.
+    fn context<D: Display>(self, what: impl FnOnce() -> D) -> Result<T>;
+}
+
+impl<T, E: Into<Error>> Context<T> for Result<T, E> {
+    fn context<D: Display>(self, what: impl FnOnce() -> D) -> Result<T> {
+        self.map_err(|error| error.into().within(what()))
+    }
+}
+
+macro_rules! convert {
+    ($($source:ty => $kind:ident,)*) => {$(
+        impl From<$source> for Error {
+            fn from(error: $source) -> Self {
+                Self::caused_by(Kind::$kind, &error)
+            }
+        }
+    )*};
+}
+
+convert! {
+    std::io::Error => Io,
+    sqlx::Error => Service,
+    tokio_postgres::Error => Service,
+    serde_json::Error => Corrupt,
+    parquet::errors::ParquetError => Corrupt,
+    serde_avro_fast::de::DeError => Corrupt,
+    serde_avro_fast::schema::SchemaError => Corrupt,
+    serde_avro_fast::object_container_file_encoding::FailedToInitializeReader => Corrupt,
+    serde_avro_fast::ser::SerError => Internal,
+    iceberg::Error => Corrupt,
+    tokio::task::JoinError => Internal,
+    datafusion::sql::sqlparser::tokenizer::TokenizerError => Syntax,
+}
+
+impl From<object_store::Error> for Error {
+    fn from(error: object_store::Error) -> Self {
+        match error {
+            object_store::Error::NotFound { .. } => err!(NoFile, "the file does not exist"),
+            _ => Self::caused_by(Kind::Io, &error),
+        }
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        Self::new(arrow_kind(&error), error)
+    }
+}
+
+fn arrow_kind(error: &ArrowError) -> Kind {
+    match error {
+        ArrowError::ParquetError(_) => Kind::Corrupt,
+        ArrowError::IoError(..) => Kind::Io,
+        _ => Kind::BadValue,
+    }
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        let root = error.find_root();
+        let kind = match root {
+            DataFusionError::External(inner) => match inner.downcast_ref::<Self>() {
+                Some(ours) => return ours.clone(),
+                None => Kind::Internal,
+            },
+            DataFusionError::ArrowError(inner, _) => arrow_kind(inner),
+            DataFusionError::SQL(..) => Kind::Syntax,
+            DataFusionError::Plan(_) => Kind::BadQuery,
+            DataFusionError::SchemaError(..) => Kind::NoColumn,
+            DataFusionError::NotImplemented(_) => Kind::Unsupported,
+            DataFusionError::Execution(_) => Kind::BadValue,
+            DataFusionError::ResourcesExhausted(_) => Kind::OutOfMemory,
+            DataFusionError::IoError(_) => Kind::Io,
+            _ => Kind::Internal,
+        };
+        Self::new(kind, root.message())
+    }
+}
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        Self::External(Box::new(error))
+    }
+}

@@ -1,0 +1,121 @@
+//! Manifest lists. A field `fN` is the spec's field with id N.
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::metadata::Snapshot;
+use super::{avro, manifest_schema};
+use crate::error::{Result, err};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ManifestFile {
+    #[serde(rename = "f500")]
+    pub path: String,
+    #[serde(rename = "f501")]
+    pub length: u64,
+    #[serde(rename = "f502")]
+    pub spec_id: i32,
+    #[serde(rename = "f517", skip_serializing_if = "Option::is_none")]
+    pub content: Option<i32>,
+    /// None in v1, and in a new manifest until its commit gives it one.
+    #[serde(rename = "f515", skip_serializing_if = "Option::is_none")]
+    pub sequence: Option<i64>,
+    #[serde(rename = "f516", skip_serializing_if = "Option::is_none")]
+    pub min_sequence: Option<i64>,
+    #[serde(rename = "f503")]
+    pub added_snapshot_id: Option<i64>,
+    #[serde(rename = "f504")]
+    pub added_files: Option<u32>,
+    #[serde(rename = "f505")]
+    pub existing_files: Option<u32>,
+    #[serde(rename = "f506")]
+    pub deleted_files: Option<u32>,
+    #[serde(rename = "f512")]
+    pub added_rows: Option<i64>,
+    #[serde(rename = "f513")]
+    pub existing_rows: Option<i64>,
+    #[serde(rename = "f514")]
+    pub deleted_rows: Option<i64>,
+    #[serde(rename = "f507")]
+    pub partitions: Option<Vec<FieldSummary>>,
+    #[serde(rename = "f519")]
+    pub key_metadata: Option<ByteBuf>,
+    #[serde(rename = "f520", skip_serializing_if = "Option::is_none")]
+    pub first_row_id: Option<i64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FieldSummary {
+    #[serde(rename = "f509")]
+    pub contains_null: bool,
+    #[serde(rename = "f518")]
+    pub contains_nan: Option<bool>,
+    #[serde(rename = "f510")]
+    pub lower_bound: Option<ByteBuf>,
+    #[serde(rename = "f511")]
+    pub upper_bound: Option<ByteBuf>,
+}
+
+impl ManifestFile {
+    pub fn holds_deletes(&self) -> bool {
+        self.content == Some(1)
+    }
+
+    /// None where a v1 writer left the counts out.
+    pub fn live_files(&self) -> Option<u64> {
+        Some(u64::from(self.added_files?) + u64::from(self.existing_files?))
+    }
+}
+
+pub fn read(file: &[u8], snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
+    let mut manifests = Vec::new();
+    avro::read(
+        file,
+        |_, _| true,
+        |mut manifest: ManifestFile| {
+            // What a v1 list lacks reads as 0.
+            manifest.sequence.get_or_insert(0);
+            manifest.min_sequence.get_or_insert(0);
+            manifests.push(manifest);
+            Ok(())
+        },
+    )?;
+    // Avro cut at the end of a block is still valid Avro, and would make every file look unreachable.
+    if manifests.is_empty() && snapshot.total("total-data-files").is_some_and(|total| total > 0) {
+        return Err(err!(Corrupt, "it is empty, though its snapshot has files"));
+    }
+    Ok(manifests)
+}
+
+/// Gives new manifests the snapshot's sequence number. In v3 it also hands out row ids, from the
+/// snapshot's `first_row_id` on, and records in the snapshot how many it took.
+pub fn write(version: u8, snapshot: &mut Snapshot, mut manifests: Vec<ManifestFile>) -> Result<Vec<u8>> {
+    let mut next_row_id = snapshot.first_row_id;
+    for manifest in &mut manifests {
+        let since_v2 = |value: Option<i64>| value.or(snapshot.sequence_number).filter(|_| version >= 2);
+        manifest.sequence = since_v2(manifest.sequence);
+        manifest.min_sequence = since_v2(manifest.min_sequence);
+        manifest.content = (version >= 2).then_some(manifest.content.unwrap_or(0));
+        let rows = manifest.added_rows.zip(manifest.existing_rows).map(|(added, existing)| added + existing);
+        if version >= 2 && (rows.is_none() || manifest.live_files().is_none()) {
+            return Err(err!(Unsupported, "the manifest {} lacks the counts that format v2 needs", manifest.path));
+        }
+        if let Some(next) =
+            next_row_id.as_mut().filter(|_| !manifest.holds_deletes() && manifest.first_row_id.is_none())
+        {
+            manifest.first_row_id = Some(*next);
+            *next += rows.unwrap_or(0);
+        }
+    }
+    snapshot.added_rows = next_row_id.zip(snapshot.first_row_id).map(|(next, first)| next - first);
+
+    let parent = snapshot.parent_snapshot_id.map_or("null".to_owned(), |id| id.to_string());
+    let mut metadata = vec![
+        ("snapshot-id", snapshot.snapshot_id.to_string()),
+        ("parent-snapshot-id", parent),
+        ("format-version", version.to_string()),
+    ];
+    metadata.extend(snapshot.sequence_number.map(|number| ("sequence-number", number.to_string())));
+    metadata.extend(snapshot.first_row_id.map(|id| ("first-row-id", id.to_string())));
+    avro::write(&manifest_schema::manifest_file(version), &metadata, manifests.into_iter().map(Ok), usize::MAX)
+}

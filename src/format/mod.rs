@@ -1,0 +1,13 @@
+//! Iceberg's files as values. Nothing here does I/O.
+
+mod avro;
+pub mod deletion_vector;
+pub mod manifest;
+pub mod manifest_list;
+mod manifest_schema;
+pub mod metadata;
+pub mod metrics;
+pub mod partition;
+pub mod schema;
+pub mod update;
+pub mod value;

@@ -1,0 +1,78 @@
+//! One job at a time changes a table, across processes.
+//!
+//! A lease saves wasted work. Safety does not rest on it: every commit is validated anyway.
+
+use std::time::Duration;
+
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Event, Job};
+use crate::error::{Result, err};
+use crate::state::State;
+
+const POLL_EVERY: Duration = Duration::from_millis(200);
+
+#[derive(Debug, Clone)]
+pub struct Leases {
+    pub state: State,
+    /// How long a holder that has died keeps its lease.
+    pub term: Duration,
+}
+
+impl Leases {
+    /// Waits for the lease `name`, and runs `work` under it. Losing it cancels the work.
+    pub async fn hold<T, F>(&self, job: &Job, name: &str, subject: &str, work: impl FnOnce(Job) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let claim = Claim { leases: self.clone(), name: name.to_owned(), holder: uuid::Uuid::new_v4().to_string() };
+        if !claim.take(job).await? {
+            let waiting = "waiting for another job that holds the table's lease";
+            job.send(Event::Notice(format!("job {}: {subject}: {waiting}", job.id)));
+            job.progress(&subject, waiting);
+            while !claim.take(job).await? {
+                job.check_cancelled()?;
+                tokio::time::sleep(POLL_EVERY).await;
+            }
+        }
+        let leased = Job { cancel: job.cancel.child_token(), ..job.clone() };
+        let released = tokio_util::sync::CancellationToken::new();
+        let renewal = AbortOnDropHandle::new(tokio::spawn(claim.keep(leased.clone(), released.clone())));
+        let outcome = work(leased.clone()).await;
+        released.cancel();
+        renewal.await?;
+        match outcome {
+            Err(_) if leased.cancel.is_cancelled() && !job.cancel.is_cancelled() => {
+                Err(err!(Conflict, "the table's lease ran out, and another job took it"))
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+struct Claim {
+    leases: Leases,
+    name: String,
+    holder: String,
+}
+
+impl Claim {
+    async fn take(&self, job: &Job) -> Result<bool> {
+        let now_ms = job.clock.now_ms();
+        let until_ms = now_ms + self.leases.term.as_millis() as i64;
+        self.leases.state.take_lease(&self.name, &self.holder, now_ms, until_ms).await
+    }
+
+    async fn keep(self, job: Job, released: tokio_util::sync::CancellationToken) {
+        while released.run_until_cancelled(tokio::time::sleep(self.leases.term / 3)).await.is_some() {
+            match self.take(&job).await {
+                Ok(true) => {}
+                Ok(false) => return job.cancel.cancel(),
+                Err(error) => tracing::warn!(%error, "cannot renew a lease"),
+            }
+        }
+        if let Err(error) = self.leases.state.release_lease(&self.name, &self.holder).await {
+            tracing::warn!(%error, "cannot release a lease; it will run out");
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Running work: its progress, its messages, and the token that cancels it.
+//!
+//! A job runs in a task of its own, and stops only where it asks to be stopped. So a client that
+//! goes away can never cut a commit in half.
+
+mod lease;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::Instrument;
+
+pub use lease::Leases;
+
+use crate::clock::Clock;
+use crate::error::{Error, Result, err};
+
+const PROGRESS_EVERY: Duration = Duration::from_secs(2);
+
+/// What a statement tells its client before it ends.
+#[derive(Debug)]
+pub enum Event {
+    Notice(String),
+    Warning(String),
+    Rows(RecordBatch),
+    /// A row reports a failure, though the statement goes on.
+    Failure,
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Debug, Clone)]
+pub struct Job {
+    pub id: i64,
+    pub clock: Clock,
+    cancel: CancellationToken,
+    /// Unbounded, so that a client that stops reading holds no lease. A job sends a few rows a table.
+    events: mpsc::UnboundedSender<Result<Event>>,
+    /// What is going on, for each subject.
+    progress: Arc<Mutex<BTreeMap<String, String>>>,
+}
+
+impl Job {
+    /// A job that nobody watches or cancels.
+    pub fn detached(clock: Clock) -> Self {
+        let events = mpsc::unbounded_channel().0;
+        Self { id: 0, clock, cancel: CancellationToken::new(), events, progress: Arc::default() }
+    }
+
+    pub fn send(&self, event: Event) {
+        // With no listener left, the job is being cancelled.
+        let _ = self.events.send(Ok(event));
+    }
+
+    pub fn progress(&self, subject: &impl ToString, doing: impl ToString) {
+        lock(&self.progress).insert(subject.to_string(), doing.to_string());
+    }
+
+    pub fn finished(&self, subject: &impl ToString) {
+        lock(&self.progress).remove(&subject.to_string());
+    }
+
+    pub fn check_cancelled(&self) -> Result<()> {
+        if self.cancel.is_cancelled() { Err(cancelled()) } else { Ok(()) }
+    }
+
+    /// Runs work that is safe to drop at any point.
+    pub async fn or_cancel<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.cancel.run_until_cancelled(work).await.unwrap_or_else(|| Err(cancelled()))
+    }
+
+    async fn report_progress(&self) -> std::convert::Infallible {
+        loop {
+            tokio::time::sleep(PROGRESS_EVERY).await;
+            for (subject, doing) in lock(&self.progress).iter() {
+                self.send(Event::Notice(format!("job {}: {subject}: {doing}", self.id)));
+            }
+        }
+    }
+}
+
+pub fn cancelled() -> Error {
+    err!(Cancelled, "the statement was cancelled")
+}
+
+/// The jobs of this process.
+#[derive(Debug, Default)]
+pub struct Jobs {
+    last_id: AtomicI64,
+    running: Arc<Mutex<HashMap<i64, CancellationToken>>>,
+    tasks: TaskTracker,
+}
+
+impl Jobs {
+    /// Starts `work`. The channel closes once it has ended, and an error is its last message.
+    pub fn start<F>(
+        &self,
+        clock: Clock,
+        cancel: CancellationToken,
+        work: impl FnOnce(Job) -> F,
+    ) -> mpsc::UnboundedReceiver<Result<Event>>
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
+        let (events, receiver) = mpsc::unbounded_channel();
+        let running = self.running.clone();
+        lock(&running).insert(id, cancel.clone());
+        let job = Job { id, clock, cancel, events, progress: Arc::default() };
+        let task = tokio::spawn(work(job.clone()).instrument(tracing::info_span!("job", id)));
+        self.tasks.spawn(async move {
+            let outcome = tokio::select! {
+                outcome = task => outcome.unwrap_or_else(|panic| Err(panic.into())),
+                never = job.report_progress() => match never {},
+            };
+            lock(&running).remove(&id);
+            if let Err(error) = outcome {
+                let _ = job.events.send(Err(error));
+            }
+        });
+        receiver
+    }
+
+    /// Returns whether such a job was running.
+    pub fn cancel(&self, id: i64) -> bool {
+        lock(&self.running).get(&id).map(CancellationToken::cancel).is_some()
+    }
+
+    /// Cancels every job, and waits until each has reached a safe stop.
+    pub async fn stop(&self) {
+        lock(&self.running).values().for_each(CancellationToken::cancel);
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}

@@ -1,0 +1,22 @@
+//! Icewright speaks the PostgreSQL protocol and keeps Apache Iceberg tables healthy.
+//!
+//! Its interface is SQL and the command line, so the Rust API is one function.
+//! `docs/architecture.md` maps the modules.
+
+mod catalog;
+mod cli;
+mod clock;
+mod config;
+mod engine;
+mod error;
+mod format;
+mod job;
+mod maintenance;
+mod procedure;
+mod server;
+mod session;
+mod state;
+mod storage;
+mod table;
+
+pub use cli::main;

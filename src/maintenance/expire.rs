@@ -1,0 +1,219 @@
+//! Snapshot expiry: commit first, then delete what only the expired snapshots reached.
+//!
+//! It compares sets of reachable files. It never reasons from what a snapshot added or removed, which
+//! goes wrong with branches, rollbacks and cherry-picks.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+
+use super::retention::{Expiring, Retention};
+use super::words::{count, doubted, size, with_notes};
+use super::{Forecast, NOTHING_TO_DO, Worker};
+use crate::catalog::folders;
+use crate::error::Result;
+use crate::format::manifest::{Detail, Entry};
+use crate::format::manifest_list::ManifestFile;
+use crate::format::metadata::{Metadata, Snapshot};
+use crate::format::update::{Change, Update};
+use crate::storage::Location;
+use crate::table::reachable::{BATCH_FILES, Candidates, FileKind, Sorted, manifests_of};
+use crate::table::{Commit, Table, delete};
+
+#[derive(Debug, Default)]
+pub struct Report {
+    pub deleted: HashMap<FileKind, usize>,
+    expiring: Expiring,
+    bytes: u64,
+    doubted: usize,
+    /// Files that are not the table's to delete.
+    left: usize,
+    /// Another catalog entry for the same table.
+    twin: Option<String>,
+}
+
+impl Report {
+    fn add(&mut self, sorted: Sorted) {
+        self.doubted += sorted.doubted;
+        self.left += sorted.left;
+        for file in sorted.garbage {
+            *self.deleted.entry(file.kind).or_default() += 1;
+            self.bytes += file.size_bytes;
+        }
+    }
+
+    /// Whether a guard kept something that the caller may have expected to go.
+    pub fn held_back(&self) -> bool {
+        self.left + self.doubted + self.expiring.for_streams > 0
+    }
+
+    fn files(&self) -> usize {
+        self.deleted.values().sum()
+    }
+
+    fn describe(&self, [expired, deleted]: [&str; 2]) -> String {
+        let Expiring { snapshots, refs, in_grace, for_streams } = &self.expiring;
+        let main = match snapshots.len() + refs.len() {
+            0 => NOTHING_TO_DO.to_owned(),
+            _ => format!("{expired} {}, {deleted} {}", count(snapshots.len(), "snapshot"), count(self.files(), "file")),
+        };
+        let why_left = match &self.twin {
+            Some(twin) => format!("since the table {twin} has the same table UUID"),
+            None => "outside the table's folders".to_owned(),
+        };
+        let notes = [
+            (self.bytes > 0, size(self.bytes)),
+            (!refs.is_empty(), format!("{expired} the refs {}", refs.join(" and "))),
+            (*in_grace > 0, format!("kept {} for 24 hours after being replaced", count(in_grace, "snapshot"))),
+            (
+                *for_streams > 0,
+                format!("kept {} for a Flink or Kafka Connect checkpoint", count(for_streams, "snapshot")),
+            ),
+            (self.left > 0, format!("left {} {why_left}", count(self.left, "file"))),
+            doubted(self.doubted),
+        ];
+        with_notes(main, notes)
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.describe(["expired", "deleted"]))
+    }
+}
+
+/// The files that only the expiring snapshots name, in batches.
+struct Batches {
+    next: Candidates,
+    manifests: BoxStream<'static, Result<(ManifestFile, Vec<Entry>)>>,
+}
+
+impl Batches {
+    async fn new(table: &Table, expiring: &HashSet<i64>) -> Result<Self> {
+        let (going, staying): (Vec<Snapshot>, _) =
+            table.metadata.snapshots.iter().cloned().partition(|snapshot| expiring.contains(&snapshot.snapshot_id));
+        let mut next = Candidates::default();
+        for list in going.iter().filter_map(|snapshot| snapshot.manifest_list.as_ref()) {
+            next.add(Location::parse(list)?, FileKind::ManifestList, 0);
+        }
+        for file in table.metadata.statistics_files().filter(|file| expiring.contains(&file.snapshot_id)) {
+            next.add(Location::parse(&file.statistics_path)?, FileKind::Statistics, 0);
+        }
+        let mut seen = HashSet::new();
+        manifests_of(table, staying, &mut seen).await?;
+        let manifests = manifests_of(table, going, &mut seen).await?;
+        Ok(Self { next, manifests: table.entries(manifests, Detail::Paths).fuse().boxed() })
+    }
+
+    async fn next(&mut self) -> Result<Option<Candidates>> {
+        let mut batch = std::mem::take(&mut self.next);
+        while batch.len() < BATCH_FILES {
+            let Some((manifest, entries)) = self.manifests.try_next().await? else { break };
+            batch.add(Location::parse(&manifest.path)?, FileKind::Manifest, manifest.length);
+            for entry in entries {
+                batch.add(
+                    Location::parse(&entry.file.path)?,
+                    FileKind::Content(entry.file.content()),
+                    entry.file.size_bytes,
+                );
+            }
+        }
+        Ok((batch.len() > 0).then_some(batch))
+    }
+}
+
+/// Runs the guards. Returns a report of what expires, and which files are the table's to delete.
+async fn plan(
+    worker: &Worker,
+    table: &Table,
+    retention: &Retention,
+) -> Result<(Report, impl Fn(&Location) -> bool + use<>)> {
+    delete::check_gc_enabled(table)?;
+    let mut report =
+        Report { expiring: retention.apply(&table.metadata, worker.job.clock.now_ms())?, ..Default::default() };
+    if !report.expiring.snapshots.is_empty() {
+        delete::check_newest(table).await?;
+        report.twin = worker.neighbours.twin(table).await?;
+    }
+    let (alone, folders) = (report.twin.is_none(), folders(&table.metadata.json));
+    let anywhere = table.metadata.property("icewright.delete-external-files")?.unwrap_or(false);
+    Ok((report, move |file: &Location| alone && (anywhere || folders.iter().any(|folder| folder.contains(file)))))
+}
+
+pub async fn forecast(worker: &Worker, table: &Table, retention: &Retention) -> Result<Forecast> {
+    let (mut report, ours) = plan(worker, table, retention).await?;
+    if !report.expiring.snapshots.is_empty() {
+        let mut batches = Batches::new(table, &report.expiring.snapshots).await?;
+        while let Some(mut batch) = batches.next().await? {
+            batch.spare_reachable(table, &report.expiring.snapshots).await?;
+            let mut sorted = batch.sort_out(table).await?;
+            sorted.leave_unless(&ours);
+            report.add(sorted);
+        }
+    }
+    Ok(Forecast {
+        files: report.files() as u64,
+        bytes: report.bytes,
+        details: report.describe(["would expire", "would delete"]),
+    })
+}
+
+pub async fn run(worker: &Worker, table: &Table, retention: &Retention) -> Result<Report> {
+    let job = &worker.job;
+    job.progress(table, "snapshots: reading manifests");
+    let (mut report, ours) = job.or_cancel(plan(worker, table, retention)).await?;
+    if report.expiring.snapshots.is_empty() && report.expiring.refs.is_empty() {
+        return Ok(report);
+    }
+    // Old snapshots are given up only once the manifests of those that stay have proved readable.
+    let (mut batches, mut batch) = job
+        .or_cancel(async {
+            let mut batches = Batches::new(table, &report.expiring.snapshots).await?;
+            let mut first = batches.next().await?;
+            if let Some(first) = &mut first {
+                first.spare_reachable(table, &report.expiring.snapshots).await?;
+            }
+            Ok((batches, first))
+        })
+        .await?;
+
+    let (mut commit, planned) = (Commit::new(job, table), std::mem::take(&mut report.expiring.snapshots));
+    loop {
+        let base = commit.base().await?;
+        delete::check_gc_enabled(&base)?;
+        report.expiring = retention.apply(&base.metadata, job.clock.now_ms())?;
+        report.expiring.snapshots.retain(|id| planned.contains(id));
+        let change = change(&base.metadata, &report.expiring);
+        if change.updates.is_empty() || commit.send(&base, &change).await? {
+            break;
+        }
+    }
+
+    job.progress(table, "snapshots: deleting files");
+    while let Some(candidates) = batch {
+        report.add(delete::unreachable(job, table, candidates, &ours).await?);
+        batch = job.or_cancel(batches.next()).await?;
+    }
+    Ok(report)
+}
+
+/// It asserts every ref, since a catalog drops a ref that has been pointed at an expiring snapshot.
+fn change(base: &Metadata, expiring: &Expiring) -> Change {
+    let mut updates: Vec<Update> =
+        expiring.refs.iter().map(|name| Update::RemoveSnapshotRef { ref_name: name.clone() }).collect();
+    let with_partition_statistics: HashSet<i64> =
+        base.partition_statistics.iter().map(|file| file.snapshot_id).collect();
+    for snapshot_id in
+        base.snapshots.iter().map(|snapshot| snapshot.snapshot_id).filter(|id| expiring.snapshots.contains(id))
+    {
+        updates.extend(base.statistics_of(snapshot_id).map(|_| Update::RemoveStatistics { snapshot_id }));
+        updates.extend(
+            with_partition_statistics.get(&snapshot_id).map(|_| Update::RemovePartitionStatistics { snapshot_id }),
+        );
+        // Older servers take only one id an update.
+        updates.push(Update::RemoveSnapshots { snapshot_ids: vec![snapshot_id] });
+    }
+    Change::new(base, base.refs.keys().map(String::as_str), updates)
+}

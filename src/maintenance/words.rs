@@ -1,0 +1,23 @@
+//! Numbers as reports say them.
+
+use std::fmt::Display;
+
+/// `1 file`, `2 files`.
+pub fn count(number: impl Display, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+pub fn size(bytes: u64) -> String {
+    datafusion::common::human_readable_size(bytes as usize)
+}
+
+/// `main`, then in brackets those of `notes` whose condition holds.
+pub fn with_notes(main: String, notes: impl IntoIterator<Item = (bool, String)>) -> String {
+    let notes: Vec<String> = notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect();
+    if notes.is_empty() { main } else { format!("{main} ({})", notes.join(", ")) }
+}
+
+pub fn doubted(files: usize) -> (bool, String) {
+    (files > 0, format!("kept {} with the name of a live file at another address", count(files, "file")))
+}

@@ -1,0 +1,169 @@
+//! The binder: from what a caller wrote to a checked value for each parameter.
+
+use std::collections::{BTreeMap, HashMap};
+
+use arrow::array::timezone::Tz;
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::ScalarValue;
+
+use super::{Procedure, Type, timestamp};
+use crate::error::{Context, Result, err};
+
+/// An argument, evaluated.
+#[derive(Debug, Clone)]
+pub enum Given {
+    Scalar(ScalarValue),
+    Array(Vec<ScalarValue>),
+    /// Keys and values in turn.
+    Map(Vec<ScalarValue>),
+}
+
+#[derive(Debug)]
+enum Bound {
+    Text(String),
+    Boolean(bool),
+    /// An integer, or an instant in milliseconds.
+    Number(i64),
+    Array(Vec<Bound>),
+    Map(BTreeMap<String, String>),
+}
+
+/// An argument that is omitted or null is absent, and its procedure takes the default.
+#[derive(Debug)]
+pub struct Arguments(HashMap<&'static str, Bound>);
+
+impl Arguments {
+    pub fn bind(procedure: &Procedure, given: Vec<(Option<String>, Given)>, zone: Tz) -> Result<Self> {
+        let (mut values, mut seen, mut named) = (HashMap::new(), Vec::new(), false);
+        for (index, (name, value)) in given.into_iter().enumerate() {
+            named |= name.is_some();
+            let (name, of) = match name {
+                Some(name) => procedure.parameter(&name).ok_or_else(|| {
+                    err!(NoProcedure, "{} has no argument \"{name}\"", procedure.name)
+                        .suggest(&name, procedure.parameters.iter().map(|(name, _)| name))
+                })?,
+                None if named => {
+                    return Err(err!(Syntax, "argument {} is positional, and follows a named one", index + 1));
+                }
+                None => procedure.parameters.get(index).ok_or_else(|| {
+                    err!(NoProcedure, "{} takes at most {} arguments", procedure.name, procedure.parameters.len())
+                })?,
+            };
+            if seen.contains(name) {
+                return Err(err!(BadValue, "the argument {name} is given twice"));
+            }
+            seen.push(*name);
+            if !matches!(&value, Given::Scalar(scalar) if scalar.is_null()) {
+                values.insert(*name, convert(value, *of, zone).context(|| name)?);
+            }
+        }
+        match procedure.parameters.iter().take(procedure.required).find(|(name, _)| !values.contains_key(name)) {
+            Some((name, _)) => Err(err!(BadValue, "{} needs the argument {name}", procedure.name)),
+            None => Ok(Self(values)),
+        }
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.0.get(name)?.text()
+    }
+
+    pub fn boolean(&self, name: &str) -> Option<bool> {
+        if let Bound::Boolean(value) = self.0.get(name)? { Some(*value) } else { None }
+    }
+
+    /// An integer, or an instant in milliseconds.
+    pub fn number(&self, name: &str) -> Option<i64> {
+        self.0.get(name)?.number()
+    }
+
+    pub fn map(&self, name: &str) -> Option<&BTreeMap<String, String>> {
+        if let Bound::Map(map) = self.0.get(name)? { Some(map) } else { None }
+    }
+
+    pub fn texts(&self, name: &str) -> Option<Vec<String>> {
+        self.array(name)?.iter().map(|item| item.text().map(str::to_owned)).collect()
+    }
+
+    pub fn numbers(&self, name: &str) -> Option<Vec<i64>> {
+        self.array(name)?.iter().map(Bound::number).collect()
+    }
+
+    fn array(&self, name: &str) -> Option<&[Bound]> {
+        if let Bound::Array(items) = self.0.get(name)? { Some(items) } else { None }
+    }
+}
+
+impl Bound {
+    fn text(&self) -> Option<&str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+
+    fn number(&self) -> Option<i64> {
+        if let Self::Number(number) = self { Some(*number) } else { None }
+    }
+}
+
+fn convert(given: Given, of: Type, zone: Tz) -> Result<Bound> {
+    let item = if of == Type::TextArray { Type::Text } else { Type::BigInt };
+    match (given, of) {
+        (Given::Array(items), Type::TextArray | Type::BigIntArray) => {
+            items.iter().map(|value| scalar(value, item, zone)).collect::<Result<_>>().map(Bound::Array)
+        }
+        (Given::Map(items), Type::TextMap) => match items.as_chunks() {
+            (pairs, []) if !items.iter().any(ScalarValue::is_null) => {
+                Ok(Bound::Map(pairs.iter().map(|[key, value]| (key.to_string(), value.to_string())).collect()))
+            }
+            _ => Err(err!(BadValue, "a map takes a key and a value in turn, none of them null")),
+        },
+        (Given::Scalar(value), _) => scalar(&value, of, zone),
+        _ => Err(err!(BadValue, "it must be {}", expected(of))),
+    }
+}
+
+fn expected(of: Type) -> &'static str {
+    match of {
+        Type::Text => "text",
+        Type::Boolean => "true or false",
+        Type::Integer => "an integer of 32 bits",
+        Type::BigInt => "an integer",
+        Type::Timestamp => "a timestamp",
+        Type::TextMap => "a map('key', 'value', …)",
+        Type::TextArray | Type::BigIntArray => "an array(…)",
+    }
+}
+
+/// Text stands for any type, as a quoted literal does in PostgreSQL.
+fn scalar(value: &ScalarValue, of: Type, zone: Tz) -> Result<Bound> {
+    let (text, given) = (value.try_as_str().flatten(), value.data_type());
+    let cast = |to: DataType| value.cast_to(&to).ok().filter(|value| !value.is_null());
+    let number = |to| cast(to)?.to_string().parse().ok().map(Bound::Number);
+    let bound = match (of, text) {
+        (Type::Text, _) => text.map(|text| Bound::Text(text.to_owned())),
+        (Type::Timestamp, Some(text)) => Some(Bound::Number(timestamp::parse(text, zone)?)),
+        (Type::Timestamp, None) => match (&given, cast(DataType::Timestamp(TimeUnit::Millisecond, None))) {
+            (DataType::Timestamp(_, Some(_)), _) => number_of_instant(value),
+            (
+                DataType::Timestamp(..) | DataType::Date32 | DataType::Date64,
+                Some(ScalarValue::TimestampMillisecond(Some(ms), _)),
+            ) => timestamp::from_wall_clock(ms, zone).map(Bound::Number),
+            _ => None,
+        },
+        (Type::Boolean, _) if text.is_some() || given == DataType::Boolean => {
+            cast(DataType::Boolean).map(|value| Bound::Boolean(value == true.into()))
+        }
+        (Type::Integer | Type::BigInt, _) if text.is_some() || given.is_integer() => number(of.arrow()),
+        _ => None,
+    };
+    bound.ok_or_else(|| err!(BadValue, "\"{value}\" is not {}", expected(of)))
+}
+
+fn number_of_instant(value: &ScalarValue) -> Option<Bound> {
+    match value.cast_to(&DataType::Timestamp(TimeUnit::Millisecond, Some("+00:00".into()))) {
+        Ok(ScalarValue::TimestampMillisecond(ms, _)) => ms.map(Bound::Number),
+        _ => None,
+    }
+}

@@ -1,0 +1,162 @@
+//! One call of a procedure, and the rules that hold in every dialect.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use datafusion::common::ScalarValue;
+
+use super::{Arguments, Procedure};
+use crate::catalog::{Source, Sources, TableName};
+use crate::clock::{Clock, DAY_MS, display_ms};
+use crate::config::Config;
+use crate::engine::{Engine, Names};
+use crate::error::{Context, Result, err};
+use crate::job::{Event, Job, Jobs, Leases};
+use crate::maintenance::{Forecast, Worker};
+use crate::state::State;
+use crate::storage::Location;
+use crate::table::{Neighbours, Table};
+
+const DEFAULT_ORPHAN_AGE_MS: i64 = 3 * DAY_MS;
+const LEAST_ORPHAN_AGE_MS: i64 = DAY_MS;
+
+/// What every session of a process shares.
+#[derive(Debug)]
+pub struct Services {
+    pub sources: Sources,
+    pub engine: Engine,
+    pub state: State,
+    pub jobs: Jobs,
+    pub clock: Clock,
+    leases: Leases,
+    data_dir: PathBuf,
+}
+
+impl Services {
+    pub async fn open(config: &Config) -> Result<Arc<Self>> {
+        let (sources, data_dir) = (Sources::open(config)?, config.data_dir.clone());
+        let folder = if config.embedded { data_dir.join("warehouse") } else { data_dir.clone() };
+        std::fs::create_dir_all(&folder).context(|| format!("cannot create {}", folder.display()))?;
+        if config.state.is_none() {
+            State::create_private_file(&config.state_file())?;
+        }
+        let state = State::open(&config.state_uri()).await?;
+        if config.embedded {
+            // So that another engine finds the catalog's tables in place.
+            sources.by_catalog(crate::config::EMBEDDED_CATALOG)?.list().await?;
+        }
+        Ok(Arc::new(Self {
+            engine: Engine::new((config.memory_mb.get() as usize) << 20, data_dir.join("swap"))?,
+            leases: Leases { state: state.clone(), term: Duration::from_secs(config.lease_seconds.get().into()) },
+            jobs: Jobs::default(),
+            clock: Clock::default(),
+            sources,
+            state,
+            data_dir,
+        }))
+    }
+
+    pub fn worker(&self, job: Job) -> Worker {
+        let data_dir = self.data_dir.to_str().and_then(|path| Location::parse(path).ok());
+        Worker { job, engine: self.engine.clone(), neighbours: Arc::new(Neighbours::new(&self.sources, data_dir)) }
+    }
+}
+
+pub struct Call {
+    pub procedure: &'static Procedure,
+    pub arguments: Arguments,
+    /// Change nothing, and return what would be done.
+    pub explain: bool,
+    pub retention_check: bool,
+    pub fail_on_error: bool,
+    pub names: Names,
+    pub services: Arc<Services>,
+    pub worker: Worker,
+}
+
+impl Call {
+    pub(super) fn send(&self, event: Event) {
+        self.worker.job.send(event);
+    }
+
+    /// Sends rows, each with a value for each result column.
+    pub(super) fn send_rows<const N: usize>(&self, rows: &[[ScalarValue; N]]) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let schema = self.procedure.schema(self.explain);
+        let column = |(index, field): (usize, &arrow::datatypes::FieldRef)| {
+            let values = ScalarValue::iter_to_array(rows.iter().map(|row| row[index].clone()))?;
+            crate::format::value::strict_cast(&values, field.data_type())
+        };
+        let columns = schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?;
+        self.send(Event::Rows(RecordBatch::try_new(schema, columns)?));
+        Ok(())
+    }
+
+    pub(super) fn send_forecast(
+        &self,
+        source: &Source,
+        name: &TableName,
+        operation: &str,
+        forecast: Forecast,
+    ) -> Result<()> {
+        let [catalog, schema, table] = name_columns(source, name);
+        self.send_rows(&[[
+            catalog,
+            schema,
+            table,
+            operation.into(),
+            forecast.files.into(),
+            forecast.bytes.into(),
+            forecast.details.into(),
+        ]])
+    }
+
+    /// Runs `work` under the table's lease.
+    pub(super) async fn leased<T, F>(&self, table: &Table, work: impl FnOnce(Worker) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let (job, subject) = (&self.worker.job, table.to_string());
+        let name = table.metadata.table_uuid.as_ref().unwrap_or(&table.metadata.location);
+        let outcome =
+            self.services.leases.hold(job, name, &subject, |job| work(Worker { job, ..self.worker.clone() })).await;
+        job.finished(&subject);
+        outcome
+    }
+
+    pub(super) fn retain_last(&self, name: &str) -> Result<Option<NonZeroU32>> {
+        let checked = |count: i64| {
+            let positive = u32::try_from(count).ok().and_then(NonZeroU32::new);
+            positive.ok_or_else(|| err!(BadValue, "{name} is {count}, and must be at least 1"))
+        };
+        self.arguments.number(name).map(checked).transpose()
+    }
+
+    /// A file that is younger than a running write may belong to it.
+    pub(super) fn orphan_threshold(&self, name: &str) -> Result<i64> {
+        let now_ms = self.worker.job.clock.now_ms();
+        let Some(threshold_ms) = self.arguments.number(name) else { return Ok(now_ms - DEFAULT_ORPHAN_AGE_MS) };
+        let (age_ms, shown) = (now_ms.saturating_sub(threshold_ms), display_ms(threshold_ms));
+        let danger = "the files of a write in progress could be deleted";
+        if age_ms < 0 {
+            return Err(err!(BadValue, "{name} ({shown}) is in the future: {danger}"));
+        }
+        if age_ms < LEAST_ORPHAN_AGE_MS && self.retention_check {
+            return Err(err!(BadValue, "{name} ({shown}) is less than 24 hours ago: {danger}")
+                .hint("If nothing is writing to the tables, SET icewright.retention_check = off."));
+        }
+        if age_ms < DEFAULT_ORPHAN_AGE_MS {
+            self.send(Event::Warning(format!("{name} ({shown}) is less than 3 days ago: {danger}")));
+        }
+        Ok(threshold_ms)
+    }
+}
+
+pub(super) fn name_columns(source: &Source, name: &TableName) -> [ScalarValue; 3] {
+    [source.config.catalog.as_str().into(), name.schema().into(), name.name.as_str().into()]
+}

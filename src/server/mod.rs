@@ -1,0 +1,85 @@
+//! The PostgreSQL wire protocol, on pgwire's codec.
+//!
+//! The message loop is ours because pgwire's own drops a statement's future on cancel, gathers a whole
+//! result before it sends a portal's rows, and cannot send a notice between rows.
+
+mod connection;
+mod extended;
+mod login;
+mod parameters;
+mod rows;
+mod wire;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::Instrument;
+
+pub use login::{ADMIN, create_admin};
+
+use crate::error::{Context, Result};
+use crate::procedure::Services;
+
+/// How long clients get to hear that the server is stopping.
+const GOODBYE_TIME: Duration = Duration::from_secs(2);
+/// After a failed accept, as when file descriptors have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Server {
+    listener: TcpListener,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    services: Arc<Services>,
+    /// What cancels each connection's current statement, by the process id and secret that it was given.
+    statements: Mutex<HashMap<(i32, i32), CancellationToken>>,
+    stopping: CancellationToken,
+}
+
+impl Server {
+    pub async fn bind(services: Arc<Services>, address: &str) -> Result<Self> {
+        let listener = TcpListener::bind(address).await.context(|| format!("cannot listen on {address}"))?;
+        Ok(Self {
+            listener,
+            shared: Arc::new(Shared { services, statements: Mutex::default(), stopping: CancellationToken::new() }),
+        })
+    }
+
+    pub fn address(&self) -> Result<SocketAddr> {
+        Ok(self.listener.local_addr()?)
+    }
+
+    /// Serves until `stop`, and then until every job has reached a safe stop.
+    pub async fn serve(self, stop: impl Future<Output = ()>) {
+        let connections = TaskTracker::new();
+        let accept = async {
+            loop {
+                match self.listener.accept().await {
+                    Ok((socket, peer)) => {
+                        let serve = connection::serve(self.shared.clone(), socket);
+                        connections.spawn(serve.instrument(tracing::info_span!("client", %peer)));
+                    }
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot accept a connection");
+                        tokio::time::sleep(ACCEPT_PAUSE).await;
+                    }
+                }
+            }
+        };
+        tokio::select! {
+            () = stop => tracing::info!("stopping"),
+            () = accept => {}
+        }
+        drop(self.listener);
+        self.shared.stopping.cancel();
+        self.shared.services.jobs.stop().await;
+        connections.close();
+        let _ = tokio::time::timeout(GOODBYE_TIME, connections.wait()).await;
+    }
+}

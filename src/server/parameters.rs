@@ -1,0 +1,86 @@
+//! A prepared statement's parameters: their PostgreSQL types, and their values from text or binary.
+
+use arrow::datatypes::{DataType, TimeUnit};
+use chrono::{NaiveDate, NaiveDateTime};
+use datafusion::common::ScalarValue;
+use pgwire::api::Type;
+use pgwire::types::FromSqlText;
+use pgwire::types::format::FormatOptions;
+use tokio_postgres::types::FromSql;
+
+use crate::error::{Result, err};
+
+/// The type that the client declared, else the one that the statement implies, else text.
+pub fn type_of(declared: Option<u32>, implied: Option<&DataType>) -> Type {
+    let declared = declared.and_then(Type::from_oid).filter(|of| *of != Type::UNKNOWN);
+    declared.or_else(|| arrow_pg::datatypes::into_pg_type(implied?).ok()).unwrap_or(Type::TEXT)
+}
+
+fn arrow_type(of: &Type) -> DataType {
+    match *of {
+        Type::BOOL => DataType::Boolean,
+        Type::INT2 => DataType::Int16,
+        Type::INT4 => DataType::Int32,
+        Type::INT8 => DataType::Int64,
+        Type::FLOAT4 => DataType::Float32,
+        Type::FLOAT8 => DataType::Float64,
+        Type::DATE => DataType::Date32,
+        Type::TIMESTAMP => DataType::Timestamp(TimeUnit::Microsecond, None),
+        Type::TIMESTAMPTZ => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
+        Type::BYTEA => DataType::Binary,
+        _ => DataType::Utf8,
+    }
+}
+
+type Decoded = Result<ScalarValue, Box<dyn std::error::Error + Sync + Send>>;
+
+pub fn decode(bytes: Option<&[u8]>, of: &Type, binary: bool) -> Result<ScalarValue> {
+    let decoded = match bytes {
+        None => return Ok(ScalarValue::try_from(arrow_type(of))?),
+        Some(bytes) if binary => from_binary(bytes, of),
+        Some(bytes) => from_text(bytes, of),
+    };
+    decoded.map_err(|error| err!(BadValue, "it is not a valid {of}: {error}"))
+}
+
+fn list<T: Into<ScalarValue>>(items: Vec<T>, of: &DataType) -> ScalarValue {
+    ScalarValue::List(ScalarValue::new_list_nullable(&items.into_iter().map(Into::into).collect::<Vec<_>>(), of))
+}
+
+/// A timestamp stays text until it is known who reads it: a procedure is day-first, and takes the session's zone.
+fn from_text(bytes: &[u8], of: &Type) -> Decoded {
+    let options = FormatOptions::default();
+    Ok(match *of {
+        Type::BYTEA => ScalarValue::Binary(Some(FromSqlText::from_sql_text(of, bytes, &options)?)),
+        Type::INT2_ARRAY | Type::INT4_ARRAY | Type::INT8_ARRAY => {
+            list(Vec::<Option<i64>>::from_sql_text(of, bytes, &options)?, &DataType::Int64)
+        }
+        Type::TEXT_ARRAY | Type::VARCHAR_ARRAY => {
+            list(Vec::<Option<String>>::from_sql_text(of, bytes, &options)?, &DataType::Utf8)
+        }
+        _ if arrow_type(of).is_temporal() => str::from_utf8(bytes)?.into(),
+        _ => ScalarValue::from(str::from_utf8(bytes)?).cast_to(&arrow_type(of))?,
+    })
+}
+
+fn from_binary(bytes: &[u8], of: &Type) -> Decoded {
+    let micros = || NaiveDateTime::from_sql(of, bytes).map(|time| Some(time.and_utc().timestamp_micros()));
+    Ok(match *of {
+        Type::BOOL => bool::from_sql(of, bytes)?.into(),
+        Type::INT2 => i16::from_sql(of, bytes)?.into(),
+        Type::INT4 => i32::from_sql(of, bytes)?.into(),
+        Type::INT8 => i64::from_sql(of, bytes)?.into(),
+        Type::FLOAT4 => f32::from_sql(of, bytes)?.into(),
+        Type::FLOAT8 => f64::from_sql(of, bytes)?.into(),
+        Type::DATE => ScalarValue::Date32(Some(NaiveDate::from_sql(of, bytes)?.to_epoch_days())),
+        Type::TIMESTAMP => ScalarValue::TimestampMicrosecond(micros()?, None),
+        Type::TIMESTAMPTZ => ScalarValue::TimestampMicrosecond(micros()?, Some("+00:00".into())),
+        Type::BYTEA => ScalarValue::Binary(Some(bytes.to_vec())),
+        Type::INT2_ARRAY => list(Vec::<i16>::from_sql(of, bytes)?, &DataType::Int16),
+        Type::INT4_ARRAY => list(Vec::<i32>::from_sql(of, bytes)?, &DataType::Int32),
+        Type::INT8_ARRAY => list(Vec::<i64>::from_sql(of, bytes)?, &DataType::Int64),
+        Type::TEXT_ARRAY | Type::VARCHAR_ARRAY => list(Vec::<String>::from_sql(of, bytes)?, &DataType::Utf8),
+        _ if String::accepts(of) => String::from_sql(of, bytes)?.into(),
+        _ => return Err("send it in text format".into()),
+    })
+}

@@ -1,0 +1,281 @@
+//! A call of a procedure, written as `CALL name(…)` or as `SELECT … FROM name(…) WHERE argument = …`.
+//!
+//! A procedure changes things, so a query around it may not hold anything that looks like a limit on
+//! what it does and is not one.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::catalog::MemTable;
+use datafusion::common::ScalarValue;
+use datafusion::prelude::DataFrame;
+use datafusion::sql::sqlparser::ast::{
+    self, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, LimitClause,
+    ObjectName, SetExpr, TableAlias, TableFactor, TableWithJoins, VisitMut, VisitorMut, visit_expressions,
+};
+
+use super::Query;
+use super::evaluate::{Planner, parameter_count, parameter_index, schema_of};
+use crate::error::{Error, Result, err};
+use crate::procedure::{Given, Procedure};
+
+/// The name under which a query reads its procedure's rows.
+const RESULT: &str = "procedure result";
+
+#[derive(Debug, Clone)]
+pub struct Invocation {
+    pub procedure: &'static Procedure,
+    pub catalog: Option<String>,
+    pub arguments: Vec<(Option<String>, Expr)>,
+    pub explain: bool,
+    /// The query over the procedure's rows, unless it takes them as they are.
+    query: Option<Query>,
+    /// Constants: if one is false, or is a LIMIT of 0, the statement is a tool's probe.
+    probes: Vec<Expr>,
+    /// Why the statement may not run, unless it is a probe.
+    refusal: Option<Error>,
+    tag: &'static str,
+}
+
+fn parts(name: &ObjectName) -> Vec<String> {
+    name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).collect()
+}
+
+fn column(expr: &Expr) -> Option<&Ident> {
+    match expr {
+        Expr::Identifier(name) => Some(name),
+        Expr::CompoundIdentifier(names) => names.last(),
+        _ => None,
+    }
+}
+
+/// Whether `expr` reads no subquery, and only columns that pass `allowed`.
+fn reads_only(expr: &Expr, allowed: impl Fn(&Ident) -> bool) -> bool {
+    let check = |inner: &Expr| match inner {
+        Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. } => ControlFlow::Break(()),
+        _ if column(inner).is_some_and(|name| !allowed(name)) => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    };
+    visit_expressions(expr, check).is_continue()
+}
+
+fn conjuncts(condition: Expr) -> Vec<Expr> {
+    match condition {
+        Expr::BinaryOp { left, op: BinaryOperator::And, right } => [conjuncts(*left), conjuncts(*right)].concat(),
+        Expr::Nested(inner) => conjuncts(*inner),
+        other => vec![other],
+    }
+}
+
+fn both(left: Expr, right: Expr) -> Expr {
+    Expr::BinaryOp {
+        left: Box::new(Expr::Nested(Box::new(left))),
+        op: BinaryOperator::And,
+        right: Box::new(Expr::Nested(Box::new(right))),
+    }
+}
+
+/// Finds each procedure in a query's FROM clauses, and puts [`RESULT`] in its place.
+#[derive(Default)]
+struct Finder(Vec<Invocation>);
+
+impl VisitorMut for Finder {
+    type Break = Error;
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        let TableFactor::Table { name, args: args @ Some(_), alias, .. } = factor else {
+            return ControlFlow::Continue(());
+        };
+        if matches!(name.to_string().to_lowercase().as_str(), "generate_series" | "range") {
+            return ControlFlow::Continue(());
+        }
+        match Invocation::new(name, &args.take().map(|list| list.args).unwrap_or_default(), "SELECT") {
+            Ok(invocation) => self.0.push(invocation),
+            Err(error) => return ControlFlow::Break(error),
+        }
+        let own_name = name.0.last().and_then(|part| part.as_ident().cloned());
+        *alias =
+            alias.take().or(own_name.map(|name| TableAlias { explicit: true, name, columns: Vec::new(), at: None }));
+        *name = Ident::with_quote('"', RESULT).into();
+        ControlFlow::Continue(())
+    }
+}
+
+impl Invocation {
+    fn new(name: &ObjectName, arguments: &[FunctionArg], tag: &'static str) -> Result<Self> {
+        let parts = parts(name);
+        let (procedure, catalog) = Procedure::find(&parts)?;
+        let argument = |argument: &FunctionArg| match argument {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Ok((None, value.clone())),
+            FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => {
+                Ok((Some(name.value.clone()), value.clone()))
+            }
+            other => Err(err!(Syntax, "syntax error: {other} is not an argument")),
+        };
+        let arguments = arguments.iter().map(argument).collect::<Result<_>>()?;
+        Ok(Self {
+            procedure,
+            catalog: catalog.cloned(),
+            arguments,
+            explain: false,
+            query: None,
+            probes: Vec::new(),
+            refusal: None,
+            tag,
+        })
+    }
+
+    pub fn of_call(function: &Function) -> Result<Self> {
+        match &function.args {
+            FunctionArguments::None => Self::new(&function.name, &[], "CALL"),
+            FunctionArguments::List(list)
+                if list.clauses.is_empty() && function.filter.is_none() && function.over.is_none() =>
+            {
+                Self::new(&function.name, &list.args, "CALL")
+            }
+            _ => Err(err!(Syntax, "syntax error: CALL takes only a list of arguments")),
+        }
+    }
+
+    /// None if the query calls no procedure.
+    pub fn of_query(query: &ast::Query) -> Result<Option<Self>> {
+        let (mut query, mut finder) = (query.clone(), Finder::default());
+        if let ControlFlow::Break(error) = query.visit(&mut finder) {
+            return Err(error);
+        }
+        let Some(mut call) = finder.0.pop() else { return Ok(None) };
+        let name = call.procedure.name;
+        let refuse =
+            |what: &str| {
+                let error = err!(
+                    Unsupported,
+                    "{name} changes tables, so it cannot be used with {what}: that would not limit what it does"
+                );
+                Some(error.hint(
+                    "Give its arguments, as in name(argument => value). Of its result, only status can be filtered.",
+                ))
+            };
+        if !finder.0.is_empty() {
+            return Err(err!(Unsupported, "a statement can call only one procedure"));
+        }
+        if let Some(LimitClause::LimitOffset { limit: Some(limit), .. }) = &query.limit_clause {
+            call.probes.push(limit.clone());
+        }
+        let mut plain = query.order_by.is_none();
+        match &mut *query.body {
+            SetExpr::Select(select) => {
+                let is_result =
+                    |table: &TableFactor| matches!(table, TableFactor::Table { name, .. } if parts(name) == [RESULT]);
+                if !matches!(&select.from[..], [TableWithJoins { relation, joins }] if joins.is_empty() && is_result(relation))
+                {
+                    call.refusal = refuse("a join or a subquery");
+                } else if select.having.is_some()
+                    || select.qualify.is_some()
+                    || select.top.is_some()
+                    || select.prewhere.is_some()
+                {
+                    call.refusal = refuse("HAVING, QUALIFY or TOP");
+                }
+                let conditions = select.selection.take().map(conjuncts).unwrap_or_default();
+                select.selection =
+                    conditions.into_iter().filter_map(|condition| call.absorb(condition, refuse)).reduce(both);
+                let from = select.from.first().map(ToString::to_string).unwrap_or_default();
+                plain &= select.to_string() == format!("SELECT * FROM {from}") && call.probes.is_empty();
+            }
+            _ => call.refusal = refuse("UNION or a subquery"),
+        }
+        if query.limit_clause.is_some()
+            || query.fetch.is_some()
+            || query.with.is_some()
+            || !query.pipe_operators.is_empty()
+        {
+            call.refusal = refuse("LIMIT, OFFSET or WITH");
+        }
+        call.query = (!plain || call.refusal.is_some()).then(|| Box::new(ast::Statement::Query(Box::new(query))));
+        Ok(Some(call))
+    }
+
+    /// Takes a condition that supplies an argument, and gives any other back.
+    fn absorb(&mut self, condition: Expr, refuse: impl Fn(&str) -> Option<Error>) -> Option<Expr> {
+        if let Expr::BinaryOp { left, op: BinaryOperator::Eq, right } = &condition {
+            for (name, value) in [(left, right), (right, left)] {
+                if let Some(name) = column(name).filter(|name| self.procedure.parameter(&name.value).is_some()) {
+                    self.arguments.push((Some(name.value.clone()), (**value).clone()));
+                    return None;
+                }
+            }
+        }
+        if reads_only(&condition, |_| false) {
+            self.probes.push(condition.clone());
+        } else if !reads_only(&condition, |name| name.value.eq_ignore_ascii_case("status")) {
+            self.refusal = refuse(&format!("the condition {condition}"));
+            return None;
+        }
+        Some(condition)
+    }
+
+    /// What it would do has other columns, so the query around it does not apply.
+    pub fn explained(self) -> Self {
+        Self { explain: true, query: None, probes: Vec::new(), tag: "EXPLAIN", ..self }
+    }
+
+    pub fn tag(&self) -> &'static str {
+        self.tag
+    }
+
+    /// Whether rows can go to the client as they come.
+    pub fn streams(&self) -> bool {
+        self.query.is_none()
+    }
+
+    pub fn parameter_types(&self) -> Vec<Option<DataType>> {
+        let counts = self
+            .arguments
+            .iter()
+            .map(|(_, value)| parameter_count(value))
+            .chain(self.query.as_ref().map(parameter_count));
+        let mut types = vec![None; counts.max().unwrap_or(0)];
+        for (position, (name, value)) in self.arguments.iter().enumerate() {
+            let parameter =
+                name.as_ref().map_or(self.procedure.parameters.get(position), |name| self.procedure.parameter(name));
+            if let Some(slot) = parameter_index(value).and_then(|index| types.get_mut(index)) {
+                *slot = parameter.map(|(_, of)| of.arrow());
+            }
+        }
+        types
+    }
+
+    /// The query around the procedure, over these rows of it.
+    pub async fn over(
+        &self,
+        planner: &Planner,
+        rows: Vec<RecordBatch>,
+        parameters: &[ScalarValue],
+    ) -> Result<DataFrame> {
+        let query = self.query.as_ref().ok_or_else(|| err!(Internal, "the call has no query"))?;
+        let rows = MemTable::try_new(self.procedure.schema(false), vec![rows])?;
+        planner.plan(query, Some((RESULT, Arc::new(rows))), parameters).await
+    }
+
+    pub async fn schema(&self, planner: &Planner, parameters: &[ScalarValue]) -> Result<SchemaRef> {
+        if self.streams() {
+            return Ok(self.procedure.schema(self.explain));
+        }
+        let schema = self.over(planner, Vec::new(), parameters).await.and_then(|frame| schema_of(&frame));
+        schema.map_err(|error| self.refusal.clone().unwrap_or(error))
+    }
+
+    /// Fails if the statement is no probe and may not run.
+    pub async fn is_probe(&self, planner: &Planner, parameters: &[ScalarValue]) -> Result<bool> {
+        for constant in &self.probes {
+            if let Given::Scalar(value) = planner.evaluate(constant, parameters).await?
+                && matches!(value.to_string().as_str(), "0" | "false" | "NULL")
+            {
+                return Ok(true);
+            }
+        }
+        self.refusal.clone().map_or(Ok(false), Err)
+    }
+}

@@ -1,0 +1,91 @@
+//! A statement that has started: its rows and messages, and its time limit.
+
+use std::time::Duration;
+
+use datafusion::common::ScalarValue;
+use datafusion::prelude::DataFrame;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::evaluate::Planner;
+use super::invocation::Invocation;
+use crate::error::{Kind, Result, err};
+use crate::job::{Event, cancelled};
+
+type Events = BoxStream<'static, Result<Event>>;
+
+pub struct Running {
+    /// What the statement was, as PostgreSQL's command tag says it.
+    pub tag: &'static str,
+    events: Events,
+    timed_out: CancellationToken,
+    _timer: Option<AbortOnDropHandle<()>>,
+    _cancel: DropGuard,
+}
+
+impl Running {
+    pub(super) fn new(tag: &'static str, events: Events, cancel: CancellationToken, limit: Option<Duration>) -> Self {
+        let timed_out = CancellationToken::new();
+        let timer = limit.map(|limit| {
+            let tokens = [timed_out.clone(), cancel.clone()];
+            AbortOnDropHandle::new(tokio::spawn(async move {
+                tokio::time::sleep(limit).await;
+                tokens.iter().for_each(CancellationToken::cancel);
+            }))
+        });
+        Self { tag, events: events.fuse().boxed(), timed_out, _timer: timer, _cancel: cancel.drop_guard() }
+    }
+
+    /// None once the statement has ended. It is safe to drop this future and ask again.
+    pub async fn next(&mut self) -> Result<Option<Event>> {
+        self.events.try_next().await.map_err(|error| match error.kind {
+            Kind::Cancelled if self.timed_out.is_cancelled() => {
+                err!(Cancelled, "the statement was cancelled by statement_timeout")
+            }
+            _ => error,
+        })
+    }
+}
+
+fn rows(frame: DataFrame) -> Events {
+    stream::once(frame.execute_stream()).try_flatten().map_ok(Event::Rows).err_into().boxed()
+}
+
+pub(super) fn query(frame: DataFrame, cancel: CancellationToken) -> Events {
+    let until_cancelled = stream::try_unfold((rows(frame), cancel), |(mut rows, cancel)| async move {
+        let next = cancel.run_until_cancelled(rows.try_next()).await.ok_or_else(cancelled)??;
+        Ok(next.map(|event| (event, (rows, cancel))))
+    });
+    until_cancelled.boxed()
+}
+
+/// A job's events. Under a query, its rows are held back and queried at its end.
+pub(super) fn call(
+    mut job: UnboundedReceiver<Result<Event>>,
+    call: Invocation,
+    planner: Planner,
+    parameters: Vec<ScalarValue>,
+) -> Events {
+    if call.streams() {
+        return stream::poll_fn(move |context| job.poll_recv(context)).boxed();
+    }
+    let stages = stream::unfold(Some((job, Vec::new(), call, planner, parameters)), |state| async move {
+        let (mut job, mut held, call, planner, parameters) = state?;
+        let last = loop {
+            match job.recv().await {
+                Some(Ok(Event::Rows(batch))) => held.push(batch),
+                Some(Ok(message)) => {
+                    return Some((stream::iter([Ok(message)]).boxed(), Some((job, held, call, planner, parameters))));
+                }
+                last => break last,
+            }
+        };
+        let result =
+            call.over(&planner, held, &parameters).await.map_or_else(|error| stream::iter([Err(error)]).boxed(), rows);
+        Some((result.chain(stream::iter(last)).boxed(), None))
+    });
+    stages.flatten().boxed()
+}

@@ -1,0 +1,180 @@
+//! A session's settings. A value is checked, and put in one spelling, when it is set.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::timezone::Tz;
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+
+use crate::error::{Result, err};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rule {
+    Switch,
+    Duration,
+    TimeZone,
+    Text,
+    /// Drivers set it. The server has one way, and goes on reporting that.
+    Fixed,
+}
+
+/// Each setting's name, default and rule, and whether the client is told its value.
+const SETTINGS: &[(&str, &str, Rule, bool)] = &[
+    ("icewright.fail_on_error", "off", Rule::Switch, false),
+    ("icewright.retention_check", "on", Rule::Switch, false),
+    ("statement_timeout", "0", Rule::Duration, false),
+    ("search_path", "public", Rule::Text, false),
+    ("TimeZone", "UTC", Rule::TimeZone, true),
+    ("application_name", "", Rule::Text, true),
+    ("server_version", concat!("17.0 (Icewright ", env!("CARGO_PKG_VERSION"), ")"), Rule::Fixed, true),
+    ("server_encoding", "UTF8", Rule::Fixed, true),
+    ("client_encoding", "UTF8", Rule::Fixed, true),
+    ("DateStyle", "ISO, DMY", Rule::Fixed, true),
+    ("IntervalStyle", "postgres", Rule::Fixed, true),
+    ("integer_datetimes", "on", Rule::Fixed, true),
+    ("standard_conforming_strings", "on", Rule::Fixed, true),
+    ("bytea_output", "hex", Rule::Fixed, false),
+    ("client_min_messages", "notice", Rule::Fixed, false),
+    ("extra_float_digits", "1", Rule::Fixed, false),
+    ("transaction_isolation", "read committed", Rule::Fixed, false),
+];
+const TIME_UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1)];
+
+type Values = BTreeMap<&'static str, String>;
+
+#[derive(Default)]
+pub struct Settings {
+    /// From the connection's start. RESET goes back to these.
+    initial: Values,
+    session: Values,
+    /// `SET LOCAL`, until the transaction ends.
+    local: Values,
+}
+
+fn find(name: &str) -> Result<&'static (&'static str, &'static str, Rule, bool)> {
+    let found = SETTINGS.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name));
+    found.ok_or_else(|| {
+        err!(NoObject, "there is no setting \"{name}\"").suggest(name, SETTINGS.iter().map(|(name, ..)| name))
+    })
+}
+
+impl Settings {
+    /// Takes a startup message's parameters, of which `options` holds `-c name=value` pairs.
+    pub fn start_with(&mut self, parameters: &BTreeMap<String, String>) -> Result<()> {
+        let options = parameters.get("options").into_iter().flat_map(|options| options.split_whitespace());
+        let options =
+            options.filter_map(|option| option.trim_start_matches("-c").trim_start_matches("--").split_once('='));
+        let own = parameters
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()))
+            .filter(|(name, _)| find(name).is_ok());
+        own.chain(options).try_for_each(|(name, value)| self.set(name, Some(value.to_owned()), false))?;
+        self.initial = std::mem::take(&mut self.session);
+        Ok(())
+    }
+
+    pub fn set(&mut self, name: &str, value: Option<String>, local: bool) -> Result<()> {
+        let (name, default, rule, _) = *find(name)?;
+        let value = value.unwrap_or_else(|| self.initial.get(name).map_or(default, String::as_str).to_owned());
+        let (checked, expected) = match rule {
+            Rule::Fixed => return Ok(()),
+            Rule::Text => (Some(value.clone()), ""),
+            Rule::Switch => (switch(&value).map(str::to_owned), "on or off"),
+            Rule::Duration => (milliseconds(&value).map(show_duration), "a time such as 500ms, 30s or 5min"),
+            Rule::TimeZone => (arrow_zone(&value).map(|_| value.clone()), "a time zone such as UTC or Europe/Madrid"),
+        };
+        let checked = checked.ok_or_else(|| err!(BadValue, "{name} must be {expected}, and not \"{value}\""))?;
+        self.local.remove(name);
+        if local { &mut self.local } else { &mut self.session }.insert(name, checked);
+        Ok(())
+    }
+
+    pub fn end_transaction(&mut self) {
+        self.local.clear();
+    }
+
+    pub fn reset(&mut self) {
+        self.session.clear();
+        self.local.clear();
+    }
+
+    fn get(&self, name: &str) -> &str {
+        let set = [&self.local, &self.session, &self.initial].into_iter().find_map(|values| values.get(name));
+        set.map(String::as_str).or(find(name).ok().map(|(_, default, ..)| *default)).unwrap_or_default()
+    }
+
+    pub fn show(&self, name: &str) -> Result<RecordBatch> {
+        let (name, ..) = *find(name)?;
+        Ok(RecordBatch::try_from_iter([(name, Arc::new(StringArray::from(vec![self.get(name)])) as ArrayRef)])?)
+    }
+
+    /// The settings whose values a client is told.
+    pub fn reported(&self) -> Values {
+        SETTINGS
+            .iter()
+            .filter(|(.., reported)| *reported)
+            .map(|(name, ..)| (*name, self.get(name).to_owned()))
+            .collect()
+    }
+
+    pub fn fail_on_error(&self) -> bool {
+        self.get("icewright.fail_on_error") == "on"
+    }
+
+    pub fn retention_check(&self) -> bool {
+        self.get("icewright.retention_check") == "on"
+    }
+
+    pub fn statement_timeout(&self) -> Option<Duration> {
+        milliseconds(self.get("statement_timeout")).filter(|ms| *ms > 0).map(Duration::from_millis)
+    }
+
+    pub fn search_path(&self) -> Vec<String> {
+        self.get("search_path").split(',').map(|schema| schema.trim().trim_matches('"').to_owned()).collect()
+    }
+
+    /// As Arrow spells it.
+    pub fn time_zone(&self) -> String {
+        arrow_zone(self.get("TimeZone")).unwrap_or_default()
+    }
+}
+
+fn switch(text: &str) -> Option<&'static str> {
+    match text.to_lowercase().as_str() {
+        "on" | "true" | "yes" | "1" => Some("on"),
+        "off" | "false" | "no" | "0" => Some("off"),
+        _ => None,
+    }
+}
+
+fn milliseconds(text: &str) -> Option<u64> {
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
+    let scale =
+        if unit.is_empty() { 1 } else { TIME_UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()))?.1 };
+    let ms = number.trim().parse::<f64>().ok()? * scale as f64;
+    (0.0..=f64::from(i32::MAX)).contains(&ms).then_some(ms.ceil() as u64)
+}
+
+fn show_duration(ms: u64) -> String {
+    let unit = TIME_UNITS.iter().find(|(_, scale)| ms > 0 && ms.is_multiple_of(*scale));
+    unit.map_or("0".to_owned(), |(name, scale)| format!("{}{name}", ms / scale))
+}
+
+/// As in PostgreSQL, a bare number is hours east of Greenwich, and any other offset is POSIX's, which counts west.
+fn arrow_zone(text: &str) -> Option<String> {
+    let upper = text.trim().to_uppercase();
+    let offset = upper.trim_start_matches("UTC").trim_start_matches("GMT");
+    let minutes_east = match (upper.parse::<f64>(), offset.split_at_checked(1)) {
+        (Ok(hours), _) => (hours * 60.0) as i64,
+        (_, None) if !upper.is_empty() => 0,
+        (_, Some((sign @ ("+" | "-"), rest))) => {
+            let (hours, minutes) = rest.split_once(':').unwrap_or((rest, "0"));
+            let minutes = i64::from(hours.parse::<u8>().ok()?) * 60 + i64::from(minutes.parse::<u8>().ok()?);
+            if sign == "+" { -minutes } else { minutes }
+        }
+        _ => return text.parse::<Tz>().ok().map(|_| text.to_owned()),
+    };
+    let (sign, minutes) = (if minutes_east < 0 { '-' } else { '+' }, minutes_east.unsigned_abs());
+    Some(format!("{sign}{:02}:{:02}", minutes / 60, minutes % 60)).filter(|zone| zone.parse::<Tz>().is_ok())
+}

@@ -1,0 +1,201 @@
+//! The local disk as an object store that is safe under a table.
+//!
+//! It differs from `LocalFileSystem` in three ways. A finished write is on disk, so a commit never
+//! names a file that a power cut can empty. A write goes to its final name, so what a crash leaves
+//! is an orphan that a listing shows. And a listing follows no symbolic link out of the table.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMultipartOptions,
+    PutOptions, PutPayload, PutResult, Result, UploadPart,
+};
+
+const DELETES_AT_ONCE: usize = 8;
+const WRITTEN: PutResult = PutResult { e_tag: None, version: None };
+
+#[derive(Debug, Default)]
+pub struct LocalDisk(LocalFileSystem);
+
+impl std::fmt::Display for LocalDisk {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("local disk")
+    }
+}
+
+fn on_disk(path: &Path) -> PathBuf {
+    format!("/{path}").into()
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await?
+        .map_err(|error| object_store::Error::Generic { store: "local disk", source: error.into() })
+}
+
+#[derive(Debug)]
+struct NewFile {
+    file: File,
+    path: PathBuf,
+    /// How many folders above the file gained an entry, and so need a sync too.
+    changed_folders: usize,
+}
+
+impl NewFile {
+    fn create(path: PathBuf) -> io::Result<Self> {
+        let missing = path.ancestors().skip(1).take_while(|folder| !folder.exists()).count();
+        if let Some(folder) = path.parent().filter(|_| missing > 0) {
+            std::fs::create_dir_all(folder)?;
+        }
+        Ok(Self { file: File::create_new(&path)?, path, changed_folders: missing + 1 })
+    }
+
+    /// Each part is synced by itself, so the disk works while the next one is made.
+    fn write(&self, payload: &PutPayload, mut offset: u64) -> io::Result<()> {
+        for bytes in payload {
+            self.file.write_all_at(bytes, offset)?;
+            offset += bytes.len() as u64;
+        }
+        self.file.sync_data()
+    }
+
+    fn sync_folders(&self) -> io::Result<()> {
+        let mut folders = self.path.ancestors().skip(1).take(self.changed_folders);
+        folders.try_for_each(|folder| File::open(folder)?.sync_all())
+    }
+}
+
+#[derive(Debug)]
+struct Upload {
+    file: Arc<NewFile>,
+    offset: u64,
+}
+
+#[async_trait]
+impl MultipartUpload for Upload {
+    fn put_part(&mut self, data: PutPayload) -> UploadPart {
+        let (file, offset) = (self.file.clone(), self.offset);
+        self.offset += data.content_length() as u64;
+        blocking(move || file.write(&data, offset)).boxed()
+    }
+
+    async fn complete(&mut self) -> Result<PutResult> {
+        let file = self.file.clone();
+        blocking(move || file.sync_folders().map(|()| WRITTEN)).await
+    }
+
+    async fn abort(&mut self) -> Result<()> {
+        let file = self.file.clone();
+        blocking(move || remove(&file.path)).await
+    }
+}
+
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Removes a file, and the checksum file that Hadoop keeps beside it.
+fn remove(path: &std::path::Path) -> io::Result<()> {
+    unless_missing(std::fs::remove_file(path))?;
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let _ = std::fs::remove_file(path.with_file_name(format!(".{name}.crc")));
+    Ok(())
+}
+
+/// The regular files of one folder, and its subfolders. What vanishes meanwhile is not an error.
+fn read_folder(folder: PathBuf) -> io::Result<(Vec<ObjectMeta>, Vec<PathBuf>)> {
+    let (mut files, mut folders) = (Vec::new(), Vec::new());
+    for entry in unless_missing(std::fs::read_dir(folder))?.into_iter().flatten() {
+        let entry = entry?;
+        let Some(facts) = unless_missing(entry.metadata())? else { continue };
+        let path = entry.path();
+        if facts.is_dir() {
+            folders.push(path);
+        } else if let Some(Ok(location)) = path.to_str().filter(|_| facts.is_file()).map(Path::parse) {
+            let last_modified = facts.modified()?.into();
+            files.push(ObjectMeta { location, last_modified, size: facts.len(), e_tag: None, version: None });
+        }
+    }
+    Ok((files, folders))
+}
+
+#[async_trait]
+impl ObjectStore for LocalDisk {
+    async fn put_opts(&self, path: &Path, payload: PutPayload, _: PutOptions) -> Result<PutResult> {
+        let path = on_disk(path);
+        blocking(move || {
+            let file = NewFile::create(path)?;
+            file.write(&payload, 0)?;
+            file.sync_folders().map(|()| WRITTEN)
+        })
+        .await
+    }
+
+    async fn put_multipart_opts(&self, path: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+        let path = on_disk(path);
+        let file = Arc::new(blocking(move || NewFile::create(path)).await?);
+        Ok(Box::new(Upload { file, offset: 0 }))
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        self.0.get_opts(path, options).await
+    }
+
+    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        paths
+            .map_ok(|path| blocking(move || remove(&on_disk(&path)).map(|()| path)))
+            .try_buffer_unordered(DELETES_AT_ONCE)
+            .boxed()
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        let start = vec![on_disk(prefix.unwrap_or(&Path::default()))];
+        stream::try_unfold(start, |mut pending| async move {
+            let Some(folder) = pending.pop() else { return Result::<_>::Ok(None) };
+            let (files, folders) = blocking(move || read_folder(folder)).await?;
+            pending.extend(folders);
+            Ok(Some((stream::iter(files).map(Ok), pending)))
+        })
+        .try_flatten()
+        .boxed()
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.0.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.0.copy_opts(from, to, options).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_listing_follows_no_link_and_shows_an_unfinished_write() {
+        let dir = tempfile::tempdir().unwrap();
+        let at = |name: &str| Path::parse(dir.path().join(name).to_str().unwrap()).unwrap();
+        let disk = LocalDisk::default();
+        disk.put_opts(&at("other/file"), "x".into(), PutOptions::default()).await.unwrap();
+        let mut upload = disk.put_multipart_opts(&at("table/half"), Default::default()).await.unwrap();
+        upload.put_part("x".into()).await.unwrap();
+        std::os::unix::fs::symlink(dir.path().join("other"), dir.path().join("table/link")).unwrap();
+
+        let listed: Vec<_> = disk.list(Some(&at("table"))).map_ok(|file| file.location).try_collect().await.unwrap();
+        assert_eq!(listed, [at("table/half")]);
+    }
+}

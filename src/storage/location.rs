@@ -1,0 +1,148 @@
+//! One parsed, comparable form of a path.
+//!
+//! Engines spell one file in many ways: `/p`, `file:/p` and `file:///p`; `s3://` and `s3a://`.
+//! Comparing the spellings would take live files for orphans. A path is literal text, so `%2F` is
+//! three characters and is never decoded.
+
+use std::fmt;
+
+use crate::error::{Result, err};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Location {
+    /// `scheme://authority/key`, with one name for each family of schemes and no empty segment.
+    text: String,
+    key_start: usize,
+}
+
+impl Location {
+    pub fn parse(path: &str) -> Result<Self> {
+        let (scheme, rest) = match path.split_once(':') {
+            _ if path.starts_with('/') => ("file".to_owned(), path),
+            Some((scheme, rest)) if rest.starts_with('/') => (scheme.to_lowercase(), rest),
+            _ => return Err(err!(Unsupported, "the path \"{path}\" is not absolute")),
+        };
+        let (authority, key) = match rest.strip_prefix("//").filter(|_| !path.starts_with('/')) {
+            Some(rest) => rest.split_once('/').unwrap_or((rest, "")),
+            None => ("", rest),
+        };
+        let (scheme, authority) = match scheme.as_str() {
+            "file" if authority == "localhost" => ("file", String::new()),
+            "s3a" | "s3n" => ("s3", authority.to_owned()),
+            "gcs" => ("gs", authority.to_owned()),
+            "abfs" | "abfss" | "wasb" | "wasbs" => ("abfss", authority.replacen(".blob.", ".dfs.", 1)),
+            other => (other, authority.to_owned()),
+        };
+        let mut segments = Vec::new();
+        for segment in key.split('/').filter(|segment| !segment.is_empty()) {
+            match segment {
+                "." if scheme == "file" => {}
+                ".." if scheme == "file" => drop(segments.pop()),
+                _ => segments.push(segment),
+            }
+        }
+        let root = format!("{scheme}://{authority}/");
+        Ok(Self { key_start: root.len(), text: root + &segments.join("/") })
+    }
+
+    /// `scheme://authority/`: the store that holds this path.
+    pub fn root(&self) -> &str {
+        &self.text[..self.key_start]
+    }
+
+    pub fn scheme(&self) -> &str {
+        self.text.split(':').next().unwrap_or_default()
+    }
+
+    pub fn authority(&self) -> &str {
+        &self.text[self.scheme().len() + "://".len()..self.key_start - 1]
+    }
+
+    pub fn key(&self) -> &str {
+        &self.text[self.key_start..]
+    }
+
+    pub fn name(&self) -> &str {
+        self.key().rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Another key in the same store.
+    pub fn with_key(&self, key: &str) -> Self {
+        Self { text: format!("{}{key}", self.root()), key_start: self.key_start }
+    }
+
+    pub fn parent(&self) -> Self {
+        self.with_key(self.key().rsplit_once('/').map_or("", |(parent, _)| parent))
+    }
+
+    pub fn join(&self, name: &str) -> Self {
+        self.with_key(format!("{}/{name}", self.key()).trim_start_matches('/'))
+    }
+
+    /// The part of `inner` below this folder. `w/t` does not hold `w/t_2`.
+    pub fn below<'a>(&self, inner: &'a Self) -> Option<&'a str> {
+        let rest = inner.text.strip_prefix(&self.text)?;
+        if rest.is_empty() || self.key().is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+    }
+
+    pub fn contains(&self, inner: &Self) -> bool {
+        self.below(inner).is_some()
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.contains(other) || other.contains(self)
+    }
+
+    /// The same place with symbolic links followed, where it is local and exists.
+    pub fn resolved(&self) -> Self {
+        let real = (self.root() == "file:///").then(|| std::fs::canonicalize(format!("/{}", self.key())));
+        match real.as_ref().and_then(|real| real.as_ref().ok()?.to_str()) {
+            Some(real) => self.with_key(real.trim_start_matches('/')),
+            None => self.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(path: &str) -> Location {
+        Location::parse(path).unwrap()
+    }
+
+    #[test]
+    fn spellings_of_one_file_are_equal() {
+        for spelling in ["file:/w/p", "file:///w/p", "file://localhost/w/p", "//w/p", "/w//x/../p/"] {
+            assert_eq!(at(spelling), at("/w/p"), "{spelling}");
+        }
+        assert_eq!(at("S3A://b/k"), at("s3://b/k"));
+        assert_eq!(at("wasbs://c@a.blob.core.windows.net/k"), at("abfs://c@a.dfs.core.windows.net/k"));
+    }
+
+    #[test]
+    fn a_path_is_never_decoded() {
+        assert_ne!(at("/w/p=a%2Fb/f"), at("/w/p=a/b/f"));
+        assert_eq!(at("s3://b/p=a%2Fb?#é").key(), "p=a%2Fb?#é");
+    }
+
+    #[test]
+    fn a_folder_holds_neither_its_namesake_nor_what_climbs_out() {
+        assert!(at("/w/t").contains(&at("/w/t/data/f")));
+        assert!(at("s3://b").contains(&at("s3://b/k")));
+        assert!(!at("s3://b").contains(&at("s3://b2/k")));
+        assert!(!at("/w/t").contains(&at("/w/t_2/f")));
+        assert!(!at("/w/t").contains(&at("/w/t/../u/f")));
+    }
+
+    #[test]
+    fn a_relative_path_is_refused() {
+        assert!(Location::parse("warehouse/t").is_err());
+    }
+}

@@ -1,0 +1,238 @@
+//! Files by [`Location`], on a local disk or in an object store.
+
+mod cloud;
+mod local;
+mod location;
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use object_store::buffered::BufWriter;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
+use tokio::io::AsyncWriteExt;
+
+pub use cloud::{aws_credentials, overlay};
+pub use location::Location;
+
+use crate::config::Properties;
+use crate::error::{Context, Error, Kind, Result, err};
+
+const PART_BYTES: usize = 16 << 20;
+const PARTS_AT_ONCE: usize = 4;
+
+/// Properties for the paths that start with a prefix. The longest prefix wins.
+pub type Credentials = Vec<(String, Properties)>;
+
+#[derive(Clone, Default)]
+pub struct Storage(Arc<Clients>);
+
+#[derive(Default)]
+struct Clients {
+    properties: Properties,
+    credentials: Credentials,
+    open: Mutex<HashMap<ClientKey, Arc<dyn ObjectStore>>>,
+}
+
+/// A store's root, and which of the credentials reach it.
+type ClientKey = (String, Option<usize>);
+
+#[derive(Debug, Clone)]
+pub struct ListedFile {
+    pub location: Location,
+    pub size_bytes: u64,
+    pub modified_ms: i64,
+}
+
+impl std::fmt::Debug for Storage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Storage")
+    }
+}
+
+impl Storage {
+    pub fn new(properties: Properties, credentials: Credentials) -> Self {
+        Self(Arc::new(Clients { properties, credentials, open: Mutex::default() }))
+    }
+
+    /// Storage in which `store` answers for the paths under `root`.
+    #[cfg(test)]
+    pub fn with_store(root: &str, store: Arc<dyn ObjectStore>) -> Self {
+        let open = Mutex::new(HashMap::from([((root.to_owned(), None), store)]));
+        Self(Arc::new(Clients { open, ..Default::default() }))
+    }
+
+    fn client_key(&self, location: &Location) -> ClientKey {
+        let covers = |prefix: &str| match Location::parse(prefix) {
+            Ok(prefix) => location.to_string().starts_with(&prefix.to_string()),
+            Err(_) => location.scheme().starts_with(prefix),
+        };
+        let matching = self.0.credentials.iter().enumerate().filter(|(_, (prefix, _))| covers(prefix));
+        let longest = matching.max_by_key(|(_, (prefix, _))| prefix.len());
+        (location.root().to_owned(), longest.map(|(index, _)| index))
+    }
+
+    fn client(&self, location: &Location) -> Result<Arc<dyn ObjectStore>> {
+        let key = self.client_key(location);
+        let mut open = self.0.open.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(client) = open.get(&key) {
+            return Ok(client.clone());
+        }
+        let client: Arc<dyn ObjectStore> = if location.root() == "file:///" {
+            Arc::new(local::LocalDisk::default())
+        } else {
+            let vended = key.1.and_then(|index| self.0.credentials.get(index)).map(|(_, vended)| vended);
+            cloud::connect(location, &overlay(&self.0.properties, vended.unwrap_or(&Properties::new())))?
+        };
+        open.insert(key, client.clone());
+        Ok(client)
+    }
+
+    fn locate(&self, location: &Location) -> Result<(Arc<dyn ObjectStore>, Path)> {
+        Ok((self.client(location)?, object_path(location)?))
+    }
+
+    pub async fn read(&self, location: &Location) -> Result<Bytes> {
+        let (store, path) = self.locate(location)?;
+        let read = async { store.get(&path).await?.bytes().await };
+        read.await.map_err(failed("read", location))
+    }
+
+    /// Reads exactly these ranges; near ones share a request.
+    pub async fn read_ranges(&self, location: &Location, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let (store, path) = self.locate(location)?;
+        let parts = store.get_ranges(&path, ranges).await.map_err(failed("read", location))?;
+        if parts.iter().zip(ranges).any(|(part, range)| part.len() as u64 != range.end - range.start) {
+            return Err(err!(Corrupt, "{location} is truncated: it is shorter than its metadata says"));
+        }
+        Ok(parts)
+    }
+
+    pub async fn read_range(&self, location: &Location, range: Range<u64>) -> Result<Bytes> {
+        Ok(self.read_ranges(location, &[range]).await?.pop().unwrap_or_default())
+    }
+
+    pub async fn exists(&self, location: &Location) -> Result<bool> {
+        let (store, path) = self.locate(location)?;
+        match store.head(&path).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            other => other.map(|_| true).map_err(failed("look for", location)),
+        }
+    }
+
+    pub async fn write(&self, location: &Location, bytes: Bytes) -> Result<()> {
+        let (store, path) = self.locate(location)?;
+        store.put(&path, bytes.into()).await.map(drop).map_err(failed("write", location))
+    }
+
+    /// Starts a file of any size. A small one takes one request, a large one a multipart upload.
+    pub fn upload(&self, location: &Location) -> Result<Upload> {
+        let (store, path) = self.locate(location)?;
+        let writer = BufWriter::with_capacity(store, path, PART_BYTES).with_max_concurrency(PARTS_AT_ONCE);
+        Ok(Upload { writer: Some(writer), location: location.clone() })
+    }
+
+    /// Every file below `folder`, in no order.
+    pub fn list(&self, folder: &Location) -> Result<BoxStream<'static, Result<ListedFile>>> {
+        let (store, path) = self.locate(folder)?;
+        let folder = folder.clone();
+        let files = store.list(Some(&path)).map(move |file| {
+            let file = file.map_err(failed("list", &folder))?;
+            Ok(ListedFile {
+                location: folder.with_key(file.location.as_ref()),
+                size_bytes: file.size,
+                modified_ms: file.last_modified.timestamp_millis(),
+            })
+        });
+        Ok(files.boxed())
+    }
+
+    /// Deletes in bulk where the store can. A file that is already gone is no error.
+    pub async fn delete(&self, locations: &[Location]) -> Result<()> {
+        let mut by_client: BTreeMap<ClientKey, Vec<&Location>> = BTreeMap::new();
+        for location in locations {
+            by_client.entry(self.client_key(location)).or_default().push(location);
+        }
+        for files in by_client.into_values() {
+            let Some(first) = files.first() else { continue };
+            let paths = files.iter().map(|file| object_path(file)).collect::<Result<Vec<_>>>()?;
+            let deleted = self.client(first)?.delete_stream(stream::iter(paths).map(Ok).boxed());
+            let checked = deleted.map(|outcome| match outcome {
+                Ok(_) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+                Err(error) => Err(error),
+            });
+            checked.try_collect::<()>().await.map_err(failed("delete files in", &first.parent()))?;
+        }
+        Ok(())
+    }
+}
+
+/// `Path::parse` is the one constructor that neither encodes nor decodes `%`.
+fn object_path(location: &Location) -> Result<Path> {
+    Path::parse(location.key()).map_err(|error| err!(Unsupported, "cannot address {location}: {error}"))
+}
+
+fn failed<'a, E: Into<Error>>(action: &'a str, location: &'a Location) -> impl FnOnce(E) -> Error + 'a {
+    move |error| {
+        let mut error = error.into();
+        error.message = without_signatures(&error.message);
+        error.within(format!("cannot {action} {location}"))
+    }
+}
+
+/// An HTTP error quotes its URL, in which a shared access signature is a secret. After its message,
+/// a store's XML quotes the signed request.
+fn without_signatures(message: &str) -> String {
+    let mut parts = message.split_inclusive("</Message>").next().unwrap_or_default().split("sig=");
+    let mut clean = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        clean.extend(["sig=…", part.trim_start_matches(|c: char| !matches!(c, '&' | ' ' | ')'))]);
+    }
+    clean
+}
+
+/// A file being written. Dropped unfinished, it is aborted, so that no parts stay billed.
+pub struct Upload {
+    writer: Option<BufWriter>,
+    location: Location,
+}
+
+impl Upload {
+    pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
+        let writer = self.writer.as_mut().ok_or_else(|| Error::new(Kind::Internal, "the upload has ended"))?;
+        writer.put(bytes).await.map_err(failed("write", &self.location))
+    }
+
+    pub async fn finish(mut self) -> Result<()> {
+        match self.writer.take() {
+            Some(mut writer) => writer.shutdown().await.map_err(failed("write", &self.location)),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if let (Some(mut writer), Ok(runtime)) = (self.writer.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(async move {
+                if let Err(error) = writer.abort().await.context(|| "cannot abort an upload") {
+                    tracing::warn!("{}", without_signatures(&error.message));
+                }
+            });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_shared_access_signature_is_cut_from_messages() {
+        let clean =
+            super::without_signatures("GET https://a/b?sv=1&sig=SECRET%3D&se=2 (https://a/b?sig=SECRET) failed");
+        assert_eq!(clean, "GET https://a/b?sv=1&sig=…&se=2 (https://a/b?sig=…) failed");
+    }
+}

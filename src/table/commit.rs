@@ -1,0 +1,77 @@
+//! Committing against other writers.
+//!
+//! A caller loops: it takes a fresh [`Commit::base`], builds a change on it, and [`Commit::send`]s it.
+
+use std::time::Duration;
+
+use super::Table;
+use crate::catalog::{Base, CommitOutcome};
+use crate::error::{Error, Kind, Result, err};
+use crate::format::update::Change;
+use crate::job::Job;
+
+const MAX_ATTEMPTS: u32 = 20;
+const FIRST_WAIT: Duration = Duration::from_millis(10);
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+
+pub struct Commit<'a> {
+    job: &'a Job,
+    table: &'a Table,
+    conflicts: u32,
+}
+
+impl<'a> Commit<'a> {
+    pub fn new(job: &'a Job, table: &'a Table) -> Self {
+        Self { job, table, conflicts: 0 }
+    }
+
+    /// The table as it is now. After a conflict it first waits a random, growing while.
+    pub async fn base(&self) -> Result<Table> {
+        let reload = async {
+            if self.conflicts > 1 {
+                let longest = FIRST_WAIT.saturating_mul(1 << self.conflicts).min(LONGEST_WAIT);
+                tokio::time::sleep(longest.mul_f64(rand::random())).await;
+            }
+            self.table.reload().await
+        };
+        self.job.or_cancel(reload).await
+    }
+
+    /// Returns whether the change landed. False means a conflict: build it again on a new base.
+    /// A cancel never interrupts it.
+    pub async fn send(&mut self, base: &Table, change: &Change) -> Result<bool> {
+        base.check_writable()?;
+        self.job.check_cancelled()?;
+        let version =
+            Base { name: &base.name, metadata: &base.metadata, metadata_location: base.metadata_location.as_deref() };
+        let outcome = base.source.catalog.commit(version, change, self.job.clock.now_ms()).await;
+        tracing::debug!(table = %base, ?outcome, "commit");
+        if matches!(outcome, CommitOutcome::Committed) {
+            return Ok(true);
+        }
+        // Whatever the reply says, something on the way may have delivered the commit.
+        let now = base.reload().await;
+        if now.as_ref().is_ok_and(|now| change.is_in(&now.metadata)) {
+            return Ok(true);
+        }
+        let moved = now.is_ok_and(|now| now.metadata.json != base.metadata.json);
+        match outcome {
+            CommitOutcome::Committed => Ok(true),
+            CommitOutcome::Conflicted(cause) => self.conflicted(cause),
+            // Some catalogs answer 400 to a sequence number or a row id that another branch has since taken.
+            CommitOutcome::Rejected(cause) if moved && cause.kind == Kind::BadValue => self.conflicted(cause),
+            CommitOutcome::Rejected(cause) => Err(cause.within("the commit was not made")),
+            CommitOutcome::Unknown(cause) => {
+                Err(err!(CommitUnknown, "the commit's outcome is unknown, so no file was deleted: {cause}"))
+            }
+        }
+    }
+
+    fn conflicted(&mut self, cause: Error) -> Result<bool> {
+        self.conflicts += 1;
+        if self.conflicts == MAX_ATTEMPTS {
+            return Err(err!(Conflict, "the commit lost to other writers {MAX_ATTEMPTS} times: {cause}"));
+        }
+        Ok(false)
+    }
+}
