@@ -5,9 +5,10 @@
 //! called `f100`, logical types are gone, and fields that the caller does not want match nothing.
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, Cursor, Read};
+use std::io::Read;
 use std::sync::LazyLock;
 
+use flate2::bufread::DeflateDecoder;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_avro_fast::Schema;
@@ -16,13 +17,14 @@ use serde_avro_fast::de::read::ReaderRead;
 use serde_avro_fast::object_container_file_encoding::{Compression, CompressionLevel, Reader, WriterBuilder};
 use serde_avro_fast::ser::SerializerConfig;
 use serde_bytes::ByteBuf;
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use crate::error::{Result, err};
 
 const MAGIC: &[u8] = b"Obj\x01";
 const SCHEMA_KEY: &str = "avro.schema";
 const CODEC_KEY: &str = "avro.codec";
+const SYNC_BYTES: usize = 16;
 const DEFLATE_LEVEL: u8 = 3;
 
 type Header = BTreeMap<String, ByteBuf>;
@@ -30,11 +32,24 @@ type Header = BTreeMap<String, ByteBuf>;
 static HEADER_SCHEMA: LazyLock<Schema> =
     LazyLock::new(|| r#"{"type":"map","values":"bytes"}"#.parse().expect("a constant, valid schema"));
 
+static BLOCK_SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
+    let sync = json!({"type": "fixed", "name": "sync", "size": SYNC_BYTES});
+    let fields =
+        json!([{"name": "count", "type": "long"}, {"name": "data", "type": "bytes"}, {"name": "sync", "type": sync}]);
+    json!({"type": "record", "name": "Block", "fields": fields}).to_string().parse().expect("a constant, valid schema")
+});
+
+/// Decodes one value from the start of `bytes`, and moves past it.
+fn take<T: DeserializeOwned>(bytes: &mut &[u8], schema: &Schema) -> Result<T> {
+    let most_bytes = bytes.len();
+    let mut reader = ReaderRead::new(bytes);
+    reader.max_alloc_size = most_bytes;
+    Ok(T::deserialize(DeserializerState::new(reader, schema).deserializer())?)
+}
+
 fn split_header(file: &[u8]) -> Result<(Header, &[u8])> {
     let mut rest = file.strip_prefix(MAGIC).ok_or_else(|| err!(Corrupt, "it is not an Avro file"))?;
-    let mut reader = ReaderRead::new(&mut rest);
-    reader.max_alloc_size = file.len();
-    let header = Header::deserialize(DeserializerState::new(reader, &HEADER_SCHEMA).deserializer())?;
+    let header = take(&mut rest, &HEADER_SCHEMA)?;
     Ok((header, rest))
 }
 
@@ -74,8 +89,40 @@ pub fn read<T: DeserializeOwned>(
     make_twin(&mut schema, None, &mut wanted);
     header.retain(|key, _| key == CODEC_KEY);
     header.insert(SCHEMA_KEY.to_owned(), ByteBuf::from(schema.to_string()));
-    let twin: Box<dyn BufRead> = Box::new(Cursor::new(encode_header(&header)?).chain(body));
-    Reader::from_reader(twin)?.deserialize().try_for_each(|record| each(record?))
+    let deflated = header.get(CODEC_KEY).is_some_and(|codec| codec == b"deflate");
+    if deflated {
+        header.insert(CODEC_KEY.to_owned(), ByteBuf::from("null"));
+    }
+    let mut twin = encode_header(&header)?;
+    if deflated {
+        twin = inflate(body, twin)?
+    } else {
+        twin.extend_from_slice(body)
+    }
+    Reader::from_slice(&twin)?.deserialize().try_for_each(|record| each(record?))
+}
+
+/// Appends the blocks of `body`, inflated, to `file`. The Avro library refuses the bytes that PyIceberg
+/// leaves after each deflate stream, and every other reader ignores them.
+fn inflate(body: &[u8], mut file: Vec<u8>) -> Result<Vec<u8>> {
+    #[derive(Serialize, Deserialize)]
+    struct Block {
+        count: i64,
+        data: ByteBuf,
+        sync: ByteBuf,
+    }
+    let (marker, mut blocks) = body.split_at_checked(SYNC_BYTES).ok_or_else(|| err!(Corrupt, "it is truncated"))?;
+    file.extend_from_slice(marker);
+    while !blocks.is_empty() {
+        let (block, mut data): (Block, _) = (take(&mut blocks, &BLOCK_SCHEMA)?, Vec::new());
+        DeflateDecoder::new(block.data.as_slice()).read_to_end(&mut data).map_err(|error| err!(Corrupt, "{error}"))?;
+        file = serde_avro_fast::to_datum(
+            &Block { data: data.into(), ..block },
+            file,
+            &mut SerializerConfig::new(&BLOCK_SCHEMA),
+        )?;
+    }
+    Ok(file)
 }
 
 /// Encodes records until they end or the file reaches `target_bytes`.

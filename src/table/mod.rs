@@ -46,7 +46,7 @@ impl fmt::Display for Table {
 }
 
 impl Table {
-    fn new(source: &Arc<Source>, name: TableName, stored: Stored) -> Result<Self> {
+    pub fn new(source: &Arc<Source>, name: TableName, stored: Stored) -> Result<Self> {
         let Stored { json, metadata_location, storage } = stored;
         let metadata = Metadata::new(json).context(|| metadata_location.as_deref().unwrap_or("table metadata"))?;
         Ok(Self { source: source.clone(), name, metadata: Arc::new(metadata), metadata_location, storage })

@@ -1,0 +1,159 @@
+//! The model test: random histories, with maintenance between and during their steps, under faults.
+//!
+//! After every step, each kept snapshot holds the model's rows and all its files exist.
+//! `ICEWRIGHT_SEEDS=0..10000` picks other seeds.
+
+mod faults;
+mod oracle;
+mod writer;
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use futures::{FutureExt, StreamExt, stream};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tokio::sync::Mutex;
+
+use self::faults::{Fault, Lake, Plan};
+use self::writer::Writer;
+use super::routine::{self, Operation};
+use super::{Retention, Worker, compact, orphans};
+use crate::catalog::Sources;
+use crate::clock::Clock;
+use crate::engine::Engine;
+use crate::job::Job;
+use crate::table::Neighbours;
+
+const DEFAULT_SEEDS: &str = "0..200";
+const ROUNDS: usize = 3;
+/// Small enough that some equality deletes spill.
+const MEMORY_BYTES: usize = 300;
+
+enum Step {
+    Routine(Vec<Operation>),
+    /// Leaves some of a partition's files, and so some of its deletes.
+    Partial(compact::Options),
+}
+
+/// Nothing is being written while it runs, so every file is old enough.
+fn operations(retain_last: u32) -> [Operation; 5] {
+    let retention =
+        Retention { older_than_ms: Some(i64::MAX), retain_last: NonZeroU32::new(retain_last), ..Default::default() };
+    let orphans = orphans::Options { older_than_ms: i64::MAX, within: None, dry_run: false };
+    [
+        Operation::Compact,
+        Operation::Manifests,
+        Operation::Stats,
+        Operation::Snapshots(retention),
+        Operation::Orphans(orphans),
+    ]
+}
+
+fn random_step(random: &mut StdRng) -> Step {
+    if random.random_bool(0.25) {
+        let condition = Some(format!("id >= {}", random.random_range(0..12)));
+        return Step::Partial(compact::Options {
+            condition,
+            rewrite_all: true,
+            max_commits: random.random_range(1..4),
+            ..Default::default()
+        });
+    }
+    Step::Routine(operations(random.random_range(1..4)).into_iter().filter(|_| random.random_bool(0.6)).collect())
+}
+
+/// Runs a step under a plan of faults. Returns the failure that it reported, if any.
+async fn maintain(engine: &Engine, lake: &Lake, step: &Step, plan: &Arc<Plan>) -> Option<String> {
+    let table = lake.table_under(plan).await;
+    let neighbours = Arc::new(Neighbours::new(&Sources([table.source.clone()].into()), None));
+    let worker = Worker { job: Job::detached(Clock::default()), engine: engine.clone(), neighbours };
+    let failure = match step {
+        Step::Routine(operations) => Some(routine::run(&worker, &table, operations).await.unwrap())
+            .filter(|done| done.failed)
+            .map(|done| done.details),
+        Step::Partial(options) => compact::run(&worker, &table, options).await.err().map(|error| error.message),
+    };
+    lake.deliver_late_commit().await;
+    failure
+}
+
+/// Fails each storage and catalog call of a step in turn, each time on a copy of the lake.
+async fn fail_every_call(engine: &Engine, writer: &Writer, step: &Step, random: &mut StdRng) -> usize {
+    for call in 0.. {
+        let (lake, mut oracle) = (writer.lake.fork(), writer.oracle.clone());
+        let plan = Plan::failing(call, Fault::ALL[random.random_range(0..Fault::ALL.len())]);
+        let failure = maintain(engine, &lake, step, &plan).await;
+        oracle.check(engine, &lake).await;
+        if !plan.has_failed() {
+            assert_eq!(failure, None);
+            return call;
+        }
+    }
+    unreachable!()
+}
+
+/// Returns how many faults it injected.
+async fn history(engine: Engine, seed: u64) -> usize {
+    let mut random = StdRng::seed_from_u64(seed);
+    let writer = Arc::new(Mutex::new(Writer::new(&engine, random.random()).await));
+    let (exhaustive_round, mut faults) = (random.random_range(0..ROUNDS), 0);
+    for round in 0..ROUNDS {
+        for _ in 0..random.random_range(2..6) {
+            writer.lock().await.step().await;
+        }
+        let step = random_step(&mut random);
+        if round == exhaustive_round {
+            faults += fail_every_call(&engine, &*writer.lock().await, &step, &mut random).await;
+        }
+
+        let (call, fault) = (random.random_range(0..150), Fault::ALL[random.random_range(0..Fault::ALL.len())]);
+        let (racing, turns) = (writer.clone(), [random.random_range(0..4), random.random_range(0..14)]);
+        let plan = Plan::racing(call, fault, move |turn| {
+            let racing = racing.clone();
+            async move {
+                if turns.contains(&turn) {
+                    racing.lock().await.step().await;
+                }
+            }
+            .boxed()
+        });
+        let lake = writer.lock().await.lake.clone();
+        let failure = maintain(&engine, &lake, &step, &plan).await;
+        assert!(
+            failure.is_none()
+                || plan.has_failed()
+                || failure.as_ref().is_some_and(|why| why.contains("expired meanwhile")),
+            "{failure:?}"
+        );
+        faults += usize::from(plan.has_failed());
+        writer.lock().await.oracle.check(&engine, &lake).await;
+    }
+
+    // Left in peace, one run cleans up after all of that, and the next finds nothing to do.
+    let (mut writer, all) = (writer.lock().await, Step::Routine(operations(1).into()));
+    let lake = writer.lake.clone();
+    assert_eq!(maintain(&engine, &lake, &all, &Plan::none()).await, None);
+    writer.oracle.check(&engine, &lake).await;
+    writer.oracle.check_tidy(&lake).await;
+    let before = lake.files().await;
+    assert_eq!(maintain(&engine, &lake, &all, &Plan::none()).await, None);
+    assert_eq!(lake.files().await, before, "a second run changed files");
+    faults
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_history_and_no_fault_loses_a_row() {
+    let seeds = std::env::var("ICEWRIGHT_SEEDS").unwrap_or(DEFAULT_SEEDS.to_owned());
+    let (first, end) = seeds.split_once("..").unwrap();
+    let swap = tempfile::tempdir().unwrap();
+    let engine = Engine::new(MEMORY_BYTES, swap.path().to_owned()).unwrap();
+    let run = |seed: u64| {
+        tokio::spawn(history(engine.clone(), seed))
+            .map(move |done| done.unwrap_or_else(|_| panic!("seed {seed} failed")))
+    };
+    let runs = stream::iter(first.parse().unwrap()..end.parse().unwrap()).map(run).buffer_unordered(2 * engine.cores);
+    let faults: usize = runs.collect::<Vec<_>>().await.into_iter().sum();
+    println!("seeds {seeds}: {faults} faults injected");
+    assert!(faults > 0);
+}
