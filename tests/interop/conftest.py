@@ -3,11 +3,17 @@
 Tests keep apart by taking a database, a bucket or a namespace of their own.
 """
 
+import os
 from collections.abc import Iterator
 
 import pytest
 
 from harness.services import Azurite, Minio, Postgres, RestCatalog
+
+# The S3 clients of PyArrow and boto3 would otherwise ask a cloud's metadata address for their region.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+pytest.register_assert_rewrite("places")
 
 
 @pytest.fixture(scope="session")

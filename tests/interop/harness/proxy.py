@@ -81,6 +81,12 @@ def pass_through(request: Request, forward: Forward) -> Response:
     return forward(request)
 
 
+def failing(when: Callable[[Request], bool], reply: Response | None, times: int = 2**31) -> Hook:
+    """Gives `reply` to the first `times` requests that match, without forwarding them."""
+    turns = threading.Semaphore(times)
+    return lambda request, forward: reply if when(request) and turns.acquire(False) else forward(request)
+
+
 class Proxy:
     """Listens at `uri`, in front of `upstream`. `hook` may be replaced at any time.
 

@@ -29,11 +29,17 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
+def _memory_folder() -> str | None:
+    folder = "/dev/shm"
+    return folder if os.access(folder, os.W_OK) and shutil.disk_usage(folder).free > 2 << 30 else None
+
+
 class Service:
     """A child process with a port and a temporary folder of its own."""
 
     uri: str
     _stop_signal = signal.SIGKILL
+    _parent_folder: str | None = None
 
     def __init__(self) -> None:
         self.port = free_port()
@@ -41,7 +47,8 @@ class Service:
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
-        self._folder = Path(tempfile.mkdtemp(prefix=f"icewright-{type(self).__name__.lower()}-"))
+        prefix = f"icewright-{type(self).__name__.lower()}-"
+        self._folder = Path(tempfile.mkdtemp(prefix=prefix, dir=self._parent_folder))
         try:
             self._start()
         except BaseException:
@@ -142,6 +149,8 @@ class Minio(Service):
     ACCESS_KEY = "minio-user"
     SECRET_KEY = "minio-secret-for-tests"
     REGION = "us-east-1"
+    # MinIO syncs every object, and on a disk that takes most of a test's time.
+    _parent_folder = _memory_folder()
 
     @property
     def properties(self) -> dict[str, str]:
