@@ -132,9 +132,14 @@ impl Config {
             err!(Config, "line {}: {}", before.matches('\n').count() + 1, error.message())
         })?);
         expand_all(&mut value)?;
-        value
-            .try_into()
-            .map_err(|error: toml::de::Error| Error::new(Kind::Config, error.to_string().trim().replace('\n', " ")))
+        value.try_into().map_err(|error: toml::de::Error| {
+            let mut message = error.to_string().trim().replace('\n', " ");
+            // So does this one, for a value of the wrong type.
+            if let Some((start, end)) = message.find("string \"").zip(message.rfind("\", expected")) {
+                message.replace_range(start..=end, "string");
+            }
+            Error::new(Kind::Config, message)
+        })
     }
 
     fn embedded_source(&self) -> SourceConfig {

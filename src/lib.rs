@@ -11,6 +11,8 @@ mod engine;
 mod error;
 mod format;
 mod job;
+#[cfg(test)]
+mod library_gaps;
 mod maintenance;
 mod procedure;
 mod server;

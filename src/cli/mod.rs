@@ -19,6 +19,8 @@ use crate::error::{Error, Result};
 
 /// Planning recurses as deep as a statement nests. A stack takes memory only as far as it is used.
 const STACK_BYTES: usize = 256 << 20;
+/// Threads for blocking work, beyond one for each core. The allocator keeps memory for each thread.
+const DISK_THREADS: usize = 4;
 
 /// Keeps Apache Iceberg tables healthy, from any PostgreSQL client.
 #[derive(Parser)]
@@ -73,8 +75,11 @@ pub fn main() -> ExitCode {
         }
     };
     let succeeded = || -> Result<bool> {
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .enable_all()
+            .thread_stack_size(STACK_BYTES)
+            .max_blocking_threads(std::thread::available_parallelism()?.get() + DISK_THREADS)
+            .build()?;
         let outcome = runtime.block_on(runtime.spawn(work));
         runtime.shutdown_background();
         outcome?

@@ -26,7 +26,7 @@ impl Scan {
     pub async fn files(&self, snapshot: Option<&Snapshot>, filter: Option<&FileFilter>) -> Result<Vec<ScanFile>> {
         let (table, mut tasks) = (&self.table, Vec::new());
         let Some(snapshot) = snapshot else { return Ok(Vec::new()) };
-        let (deletes, data) = table.split(table.manifests(snapshot).await?).await?;
+        let (deletes, data) = table.split_deletes(table.manifests(snapshot).await?).await?;
         let mut read = table.entries(data, if filter.is_some() { Detail::Metrics } else { Detail::Files });
         while let Some((_, mut entries)) = read.try_next().await? {
             filter.map(|filter| filter.retain(&table.metadata, &mut entries)).transpose()?;

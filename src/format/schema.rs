@@ -23,6 +23,8 @@ struct Parsed {
     schema: Schema,
     /// The top-level columns that hold a type that Icewright cannot decode, with that type's name.
     opaque: BTreeMap<i32, String>,
+    /// The top-level columns of the type `unknown`, which are always NULL.
+    unstored: Vec<i32>,
 }
 
 impl TableSchema {
@@ -34,14 +36,18 @@ impl TableSchema {
     fn parsed(&self) -> Result<&Parsed> {
         let parse = || {
             let mut json = self.json.clone();
-            let mut opaque = BTreeMap::new();
+            let (mut opaque, mut unstored) = (BTreeMap::new(), Vec::new());
             for column in json.get_mut("fields").and_then(Json::as_array_mut).into_iter().flatten() {
+                if column["type"] == "unknown" {
+                    column["type"] = "string".into();
+                    unstored.extend(column["id"].as_i64().map(|id| id as i32));
+                }
                 if let (Some(name), Some(id)) = (mask_opaque(column), column["id"].as_i64()) {
                     opaque.insert(id as i32, name);
                 }
             }
             let schema = serde_json::from_value(json).context(|| format!("schema {}", self.id))?;
-            Ok(Parsed { schema, opaque })
+            Ok(Parsed { schema, opaque, unstored })
         };
         self.parsed.get_or_init(parse).as_ref().map_err(Clone::clone)
     }
@@ -53,6 +59,12 @@ impl TableSchema {
 
     pub fn columns(&self) -> Result<&[NestedFieldRef]> {
         Ok(self.schema()?.as_struct().fields())
+    }
+
+    /// The columns that a data file holds.
+    pub fn stored_columns(&self) -> Result<Vec<NestedFieldRef>> {
+        let unstored = &self.parsed()?.unstored;
+        Ok(self.columns()?.iter().filter(|column| !unstored.contains(&column.id)).cloned().collect())
     }
 
     pub fn check_readable(&self, column: &NestedField) -> Result<()> {

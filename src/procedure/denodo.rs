@@ -119,21 +119,30 @@ async fn sweep(call: Call, control: bool) -> Result<()> {
     // Every table runs to its own safe stop, so no error here may drop another table's work.
     let (total, call, operations) = (names.len(), &call, &operations[..]);
     let one = |name: TableName| async move { maintain(call, source, &name, operations).await };
-    let outcomes: Vec<Result<bool>> =
+    let outcomes: Vec<Result<Failure>> =
         stream::iter(names).map(one).buffer_unordered(TABLES_AT_ONCE).boxed().collect().await;
-    let failed = outcomes.into_iter().try_fold(0, |sum, failed| failed.map(|failed| sum + usize::from(failed)))?;
-    match failed > 0 && call.fail_on_error {
-        true => Err(err!(Refused, "maintenance failed on {failed} of {}", count(total, "table"))),
-        false => Ok(()),
+    let failures: Vec<String> = outcomes.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
+    // Most drivers drop the rows of a statement that fails, so the error repeats one.
+    match failures.first().filter(|_| call.fail_on_error) {
+        Some(first) => Err(err!(
+            Refused,
+            "maintenance failed on {} of {}, first on {first}",
+            failures.len(),
+            count(total, "table")
+        )),
+        None => Ok(()),
     }
 }
+
+/// A failed table's name and details.
+type Failure = Option<String>;
 
 fn failure(step: &str, error: &Error) -> Outcome {
     Outcome { failed: true, details: format!("{step} failed: {error}") }
 }
 
-/// Sends a table's rows, and returns whether it failed.
-async fn maintain(call: &Call, source: &Arc<Source>, name: &TableName, operations: &[Operation]) -> Result<bool> {
+/// Sends a table's rows.
+async fn maintain(call: &Call, source: &Arc<Source>, name: &TableName, operations: &[Operation]) -> Result<Failure> {
     let load = async {
         if source.is_shortcut(name) {
             return Ok(Err(Table::SHORTCUT_BY_GLOB));
@@ -156,7 +165,7 @@ async fn maintain(call: &Call, source: &Arc<Source>, name: &TableName, operation
         Err((_, error)) if error.kind == Kind::Cancelled => return Err(error),
         outcome => outcome.unwrap_or_else(|(step, error)| failure(step, &error)),
     };
-    report(call, source, name, &outcome).map(|()| outcome.failed)
+    report(call, source, name, &outcome).map(|()| outcome.failed.then(|| format!("{name}: {}", outcome.details)))
 }
 
 fn report(call: &Call, source: &Source, name: &TableName, Outcome { failed, details }: &Outcome) -> Result<()> {
@@ -171,13 +180,13 @@ fn report(call: &Call, source: &Source, name: &TableName, Outcome { failed, deta
     call.send_rows(&[[catalog, schema, table, i32::from(*failed).into(), details.as_str().into()]])
 }
 
-async fn explain(call: &Call, table: &Table, operations: &[Operation]) -> Result<bool> {
-    let mut failed = false;
+async fn explain(call: &Call, table: &Table, operations: &[Operation]) -> Result<Failure> {
+    let mut failed = None;
     for operation in operations {
         let forecast = match call.worker.job.or_cancel(operation.forecast(&call.worker, table)).await {
             Err(error) if error.kind == Kind::Cancelled => return Err(error),
             Err(error) => {
-                failed = true;
+                failed.get_or_insert(format!("{}: {error}", table.name));
                 call.send(Event::Failure);
                 Forecast { details: failure(operation.name(), &error).details, ..Default::default() }
             }

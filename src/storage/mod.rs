@@ -3,6 +3,7 @@
 mod cloud;
 mod local;
 mod location;
+mod upload;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -11,19 +12,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use object_store::buffered::BufWriter;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
-use tokio::io::AsyncWriteExt;
 
 pub use cloud::{aws_credentials, overlay};
 pub use location::Location;
+pub use upload::Upload;
 
 use crate::config::Properties;
-use crate::error::{Context, Error, Kind, Result, err};
-
-const PART_BYTES: usize = 16 << 20;
-const PARTS_AT_ONCE: usize = 4;
+use crate::error::{Error, Result, err};
 
 /// Properties for the paths that start with a prefix. The longest prefix wins.
 pub type Credentials = Vec<(String, Properties)>;
@@ -129,11 +126,9 @@ impl Storage {
         store.put(&path, bytes.into()).await.map(drop).map_err(failed("write", location))
     }
 
-    /// Starts a file of any size. A small one takes one request, a large one a multipart upload.
     pub fn upload(&self, location: &Location) -> Result<Upload> {
         let (store, path) = self.locate(location)?;
-        let writer = BufWriter::with_capacity(store, path, PART_BYTES).with_max_concurrency(PARTS_AT_ONCE);
-        Ok(Upload { writer: Some(writer), location: location.clone() })
+        Ok(Upload::new(store, path, location.clone()))
     }
 
     /// Every file below `folder`, in no order.
@@ -179,15 +174,24 @@ fn object_path(location: &Location) -> Result<Path> {
 fn failed<'a, E: Into<Error>>(action: &'a str, location: &'a Location) -> impl FnOnce(E) -> Error + 'a {
     move |error| {
         let mut error = error.into();
-        error.message = without_signatures(&error.message);
+        error.message = without_secrets(&error.message);
         error.within(format!("cannot {action} {location}"))
     }
 }
 
-/// An HTTP error quotes its URL, in which a shared access signature is a secret. After its message,
-/// a store's XML quotes the signed request.
-fn without_signatures(message: &str) -> String {
-    let mut parts = message.split_inclusive("</Message>").next().unwrap_or_default().split("sig=");
+/// An HTTP error quotes its URL, in which a shared access signature is a secret. Beyond its code and
+/// its message, a store's XML quotes the signed request.
+fn without_secrets(message: &str) -> String {
+    let element = |name| message.split_once(&format!("<{name}>"))?.1.split('<').next();
+    let message = match element("Code") {
+        Some(code) => format!(
+            "{}{code} {}",
+            message.split('<').next().unwrap_or_default(),
+            element("Message").unwrap_or_default()
+        ),
+        None => message.to_owned(),
+    };
+    let mut parts = message.split("sig=");
     let mut clean = parts.next().unwrap_or_default().to_owned();
     for part in parts {
         clean.extend(["sig=…", part.trim_start_matches(|c: char| !matches!(c, '&' | ' ' | ')'))]);
@@ -195,44 +199,11 @@ fn without_signatures(message: &str) -> String {
     clean
 }
 
-/// A file being written. Dropped unfinished, it is aborted, so that no parts stay billed.
-pub struct Upload {
-    writer: Option<BufWriter>,
-    location: Location,
-}
-
-impl Upload {
-    pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
-        let writer = self.writer.as_mut().ok_or_else(|| Error::new(Kind::Internal, "the upload has ended"))?;
-        writer.put(bytes).await.map_err(failed("write", &self.location))
-    }
-
-    pub async fn finish(mut self) -> Result<()> {
-        match self.writer.take() {
-            Some(mut writer) => writer.shutdown().await.map_err(failed("write", &self.location)),
-            None => Ok(()),
-        }
-    }
-}
-
-impl Drop for Upload {
-    fn drop(&mut self) {
-        if let (Some(mut writer), Ok(runtime)) = (self.writer.take(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn(async move {
-                if let Err(error) = writer.abort().await.context(|| "cannot abort an upload") {
-                    tracing::warn!("{}", without_signatures(&error.message));
-                }
-            });
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     #[test]
     fn a_shared_access_signature_is_cut_from_messages() {
-        let clean =
-            super::without_signatures("GET https://a/b?sv=1&sig=SECRET%3D&se=2 (https://a/b?sig=SECRET) failed");
+        let clean = super::without_secrets("GET https://a/b?sv=1&sig=SECRET%3D&se=2 (https://a/b?sig=SECRET) failed");
         assert_eq!(clean, "GET https://a/b?sv=1&sig=…&se=2 (https://a/b?sig=…) failed");
     }
 }

@@ -94,7 +94,7 @@ impl Swap<'_> {
         manifests: &[ManifestFile],
         replacements: &[Replacement],
     ) -> Result<Prepared> {
-        let (index, data) = base.split(manifests.to_vec()).await?;
+        let (index, data) = base.split_deletes(manifests.to_vec()).await?;
         let inputs = replacements.iter().flat_map(|group| &group.inputs);
         let mut live: HashMap<&str, Vec<(String, Entry)>> =
             inputs.map(|task| (task.entry.file.path.as_str(), Vec::new())).collect();

@@ -38,7 +38,7 @@ impl Layout {
     /// For rewritten rows, which in v3 take their lineage with them.
     pub fn for_rewrite(metadata: &Metadata) -> Result<Self> {
         let schema = metadata.current_schema();
-        let mut fields = schema.columns()?.to_vec();
+        let mut fields = schema.stored_columns()?;
         fields.iter().try_for_each(|field| schema.check_readable(field))?;
         fields.extend(lineage_columns().into_iter().filter(|_| metadata.format_version >= 3));
         Self::new(metadata, &fields)

@@ -192,7 +192,7 @@ pub async fn plan(engine: &Engine, table: &Table, options: &Options, scope: &Sco
     let Some(head) = metadata.head(&options.branch) else { return Ok(plan) };
     plan.sequence = head.sequence();
 
-    let (deletes, mut data) = table.split(table.manifests(head).await?).await?;
+    let (deletes, mut data) = table.split_deletes(table.manifests(head).await?).await?;
     // A manifest list has the newest first.
     data.reverse();
     let mut read = table.entries(data, if filter.is_some() { Detail::Metrics } else { Detail::Files });

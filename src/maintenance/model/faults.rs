@@ -17,7 +17,7 @@ use object_store::{
 use serde_json::Value as Json;
 
 use crate::catalog::{Base, Catalog, CommitOutcome, Footprint, Source, Stored, TableName};
-use crate::config::Config;
+use crate::config::{Config, SourceConfig};
 use crate::error::{Result, err};
 use crate::format::update::{self, Change};
 use crate::job::lock;
@@ -117,7 +117,8 @@ impl Lake {
     pub async fn table_under(&self, plan: &Arc<Plan>) -> Table {
         let view = View { lake: self.clone(), plan: plan.clone() };
         let stored = view.stored();
-        let config = Config::load(None, None).unwrap().data_sources.remove(0);
+        let config =
+            SourceConfig { control_tables: Vec::new(), ..Config::load(None, None).unwrap().data_sources.remove(0) };
         Table::new(&Arc::new(Source::new(config, Arc::new(view)).unwrap()), name(), stored).unwrap()
     }
 

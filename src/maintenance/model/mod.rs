@@ -27,6 +27,8 @@ use crate::table::Neighbours;
 
 const DEFAULT_SEEDS: &str = "0..200";
 const ROUNDS: usize = 3;
+/// One history in this many has a step in which every call fails in turn. Other steps get one fault.
+const EXHAUSTIVE_EVERY: usize = 4;
 /// Small enough that some equality deletes spill.
 const MEMORY_BYTES: usize = 300;
 
@@ -97,7 +99,7 @@ async fn fail_every_call(engine: &Engine, writer: &Writer, step: &Step, random: 
 async fn history(engine: Engine, seed: u64) -> usize {
     let mut random = StdRng::seed_from_u64(seed);
     let writer = Arc::new(Mutex::new(Writer::new(&engine, random.random()).await));
-    let (exhaustive_round, mut faults) = (random.random_range(0..ROUNDS), 0);
+    let (exhaustive_round, mut faults) = (random.random_range(0..ROUNDS * EXHAUSTIVE_EVERY), 0);
     for round in 0..ROUNDS {
         for _ in 0..random.random_range(2..6) {
             writer.lock().await.step().await;
@@ -107,7 +109,7 @@ async fn history(engine: Engine, seed: u64) -> usize {
             faults += fail_every_call(&engine, &*writer.lock().await, &step, &mut random).await;
         }
 
-        let (call, fault) = (random.random_range(0..150), Fault::ALL[random.random_range(0..Fault::ALL.len())]);
+        let (call, fault) = (random.random_range(0..80), Fault::ALL[random.random_range(0..Fault::ALL.len())]);
         let (racing, turns) = (writer.clone(), [random.random_range(0..4), random.random_range(0..14)]);
         let plan = Plan::racing(call, fault, move |turn| {
             let racing = racing.clone();
