@@ -38,7 +38,8 @@ class Lake:
     ) -> Table:
         """Creates `schema.table`, and its schema if need be."""
         self.catalog.create_namespace_if_not_exists(name.rpartition(".")[0])
-        return self.catalog.create_table(name, schema, location, spec, properties=properties or {})
+        # A copy, because PyIceberg takes `format-version` out of the dictionary that it is given.
+        return self.catalog.create_table(name, schema, location, spec, properties=dict(properties or {}))
 
     def load(self, name: str) -> Table:
         return self.catalog.load_table(name)
