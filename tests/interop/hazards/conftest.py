@@ -1,0 +1,122 @@
+"""One Spark for all hazards. Each test gets a server and a catalog, or a schema, of its own."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+import pytest
+
+from harness.proxy import Proxy
+from harness.server import Server, data_source
+from harness.spark import catalog_settings, jdbc_catalog, start_spark
+from hazards.table import Catalog
+
+# Thousands of tiny queries: compiling and re-planning each would cost more than running it.
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+QUICK_QUERIES = {
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    "spark.sql.artifact.isolation.enabled": "false",
+    "spark.sql.ui.explainMode": "simple",
+    "spark.broadcast.blockSize": "128k",
+    "spark.broadcast.compress": "false",
+}
+# So that the rows of one statement share a file, and a delete leaves a delete file.
+ONE_TASK = {"spark.sql.leafNodeDefaultParallelism": "1", "spark.sql.shuffle.partitions": "1"}
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    with start_spark(
+        {},
+        scratch=tmp_path_factory.mktemp("spark"),
+        extra_jars=["iceberg-aws-bundle"],
+        java_options=QUICK_JVM,
+        settings=QUICK_QUERIES | ONE_TASK,
+    ) as session:
+        yield session
+
+
+@pytest.fixture
+def add_to_spark(spark):
+    """Gives Spark a new catalog with these properties and one schema, and returns both names."""
+
+    def add(properties):
+        name, schema = f"c{uuid.uuid4().hex[:12]}", f"s{uuid.uuid4().hex[:12]}"
+        for key, value in catalog_settings(name, properties).items():
+            spark.conf.set(key, value)
+        spark.sql(f"CREATE NAMESPACE {name}.{schema}")
+        return name, schema
+
+    return add
+
+
+@pytest.fixture
+def share(spark, add_to_spark, tmp_path):
+    """Shares a catalog between Spark and a new server. `config` holds the server's top-level keys."""
+    with ExitStack() as servers:
+
+        def start(in_spark, config="", **in_icewright):
+            name, schema = add_to_spark(in_spark)
+            config = f"embedded = false\n{config}\n{data_source(name, **in_icewright)}"
+            return Catalog(spark, servers.enter_context(Server(tmp_path / "server", config)), name, schema)
+
+        yield start
+
+
+@pytest.fixture
+def share_jdbc(share, tmp_path):
+    """As `share`, for Java's JDBC catalog on SQLite."""
+
+    def start(warehouse=tmp_path / "warehouse", config="", in_spark=None, properties=None):
+        database = tmp_path / "catalog.db"
+        jdbc = jdbc_catalog(f"jdbc:sqlite:{database}?busy_timeout=30000", warehouse) | (in_spark or {})
+        uri = f"sqlite:///{database}"
+        return share(jdbc, config, type="sql", uri=uri, warehouse=str(warehouse), properties=properties)
+
+    return start
+
+
+@pytest.fixture
+def lake(share_jdbc) -> Catalog:
+    return share_jdbc()
+
+
+@pytest.fixture
+def bucket(minio) -> str:
+    return minio.create_bucket()
+
+
+@pytest.fixture
+def s3_proxy(minio) -> Iterator[Proxy]:
+    with Proxy(minio.uri) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def s3_lake(share_jdbc, minio, bucket, s3_proxy) -> Catalog:
+    """Its warehouse is in `bucket`. Only Icewright's requests pass through `s3_proxy`."""
+    return share_jdbc(
+        f"s3://{bucket}/warehouse",
+        # One test kills the server, and the next job waits for the lease that it held.
+        config="lease_seconds = 3",
+        in_spark=minio.properties | {"io-impl": "org.apache.iceberg.aws.s3.S3FileIO"},
+        properties=minio.properties | {"s3.endpoint": s3_proxy.uri},
+    )
+
+
+@pytest.fixture
+def proxy(rest_catalog) -> Iterator[Proxy]:
+    with Proxy(rest_catalog.uri) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def rest(share, rest_catalog, proxy) -> Iterator[Catalog]:
+    """Apache's REST catalog. Only Icewright's requests pass through `proxy`."""
+    in_spark = {"type": "rest", "uri": rest_catalog.uri, "io-impl": "org.apache.iceberg.hadoop.HadoopFileIO"}
+    catalog = share(in_spark, type="rest", uri=proxy.uri)
+    yield catalog
+    # Orphan removal looks at every table of the catalog, which other tests share.
+    catalog.spark.sql(f"DROP TABLE IF EXISTS {catalog.name}.{catalog.schema}.t")

@@ -1,0 +1,94 @@
+"""Memory is bounded by settings, not by the table. These are large tables scaled down with the limit."""
+
+import os
+import signal
+from collections import Counter
+
+import psycopg
+import pytest
+
+from harness.lake import files_on_disk
+from harness.proxy import pass_through
+from hazards.checker import unchanged
+from hazards.java_api import delete_by_equality
+from hazards.table import MERGE_ON_READ
+
+SNAPSHOTS = 150
+
+
+def test_equality_deletes_past_the_memory_limit_spill(share_jdbc):
+    lake = share_jdbc(config="memory_mb = 1")
+    table = lake.create("id bigint", properties=MERGE_ON_READ)
+    for part in range(4):
+        table.sql(f"INSERT INTO $t SELECT id FROM range({part}, 400000, 4)")
+    for part in range(2):
+        delete_by_equality(table, id=[id for id in range(part, 400_000, 2) if id % 101])
+    table.insert("(1), (2)")
+
+    with unchanged(table, "id < 1000", history=False):
+        details = table.optimize("compact")
+
+    assert "spilled" in details
+    assert table.ids() == sorted([1, 2, *range(0, 400_000, 101)])
+    assert table.file_counts() == (1, 0)
+    assert not files_on_disk(lake.server.data_dir / "swap")
+
+
+def test_expiry_reads_a_manifest_once_however_many_snapshots_share_it(s3_lake, s3_proxy, minio, bucket):
+    table = s3_lake.create(location=f"s3://{bucket}/t")
+    table.insert("(0, 'v')")
+    (file,) = table.files()
+    java = table.java
+    transaction, builder = java.newTransaction(), table.jvm.org.apache.iceberg.DataFiles.builder(java.spec())
+    builder.withRecordCount(1).withFileSizeInBytes(file["file_size_in_bytes"])
+    # Fast appends merge no manifests, so the manifest lists name SNAPSHOTS² / 2 of them in all.
+    for index in range(1, SNAPSHOTS):
+        key = f"t/data/{index}.parquet"
+        minio.client.copy_object(Bucket=bucket, Key=key, CopySource=file["file_path"].removeprefix("s3://"))
+        transaction.newFastAppend().appendFile(builder.withPath(f"s3://{bucket}/{key}").build()).commit()
+    transaction.commitTransaction()
+
+    def most_reads_of_a_manifest(operation):
+        s3_proxy.requests.clear()
+        table.optimize(operation)
+        reads = Counter(r.path for r in s3_proxy.requests if r.method == "GET" and r.path.endswith(".avro"))
+        lists = [count for path, count in reads.items() if "/snap-" in path]
+        assert sum(lists) <= 2 * len(lists)
+        return max(count for path, count in reads.items() if "/snap-" not in path)
+
+    with unchanged(table, history=False):
+        assert most_reads_of_a_manifest("orphans") == 1
+        table.optimize("compact")
+        assert most_reads_of_a_manifest("snapshots") == 1
+
+    assert len(table.snapshot_ids) == 1
+    assert len([key for key in minio.keys(bucket) if key.startswith("t/data/")]) == 1
+
+
+def test_files_leaked_by_a_kill_during_expiry_go_in_the_next_orphan_run(s3_lake, s3_proxy, minio, bucket):
+    table = s3_lake.create(location=f"s3://{bucket}/t")
+    table.insert_ids(range(2), range(2, 4))
+    table.optimize("compact")
+    server = s3_lake.server
+
+    def kill_at_the_first_delete(request, forward):
+        if request.method == "DELETE" or "delete" in request.query:
+            os.kill(server.pid, signal.SIGKILL)
+            return None
+        return forward(request)
+
+    def data_files():
+        return [key for key in minio.keys(bucket) if key.startswith("t/data/")]
+
+    with unchanged(table):
+        s3_proxy.hook = kill_at_the_first_delete
+        with pytest.raises(psycopg.OperationalError):
+            table.optimize("snapshots")
+        assert (len(table.snapshot_ids), len(data_files())) == (1, 3)
+
+        s3_proxy.hook = pass_through
+        server.kill()
+        server.__enter__()  # The same server, started again.
+        table.optimize("orphans")
+
+    assert len(data_files()) == 1
