@@ -13,10 +13,10 @@ use super::retention::{Expiring, Retention};
 use super::words::{count, doubted, size, with_notes};
 use super::{Forecast, NOTHING_TO_DO, Worker};
 use crate::catalog::folders;
-use crate::error::Result;
+use crate::error::{Kind, Result, err};
 use crate::format::manifest::{Detail, Entry};
 use crate::format::manifest_list::ManifestFile;
-use crate::format::metadata::{Metadata, Snapshot};
+use crate::format::metadata::{self, Metadata, Snapshot};
 use crate::format::update::{Change, Update};
 use crate::storage::Location;
 use crate::table::reachable::{BATCH_FILES, Candidates, FileKind, Sorted, manifests_of};
@@ -186,7 +186,11 @@ pub async fn run(worker: &Worker, table: &Table, retention: &Retention) -> Resul
         report.expiring = retention.apply(&base.metadata, job.clock.now_ms())?;
         report.expiring.snapshots.retain(|id| planned.contains(id));
         let change = change(&base.metadata, &report.expiring);
-        if change.updates.is_empty() || commit.send(&base, &change).await? {
+        if change.updates.is_empty() {
+            break;
+        }
+        if commit.send(&base, &change).await? {
+            job.or_cancel(check_no_ref_was_lost(&base, &report.expiring)).await?;
             break;
         }
     }
@@ -199,7 +203,35 @@ pub async fn run(worker: &Worker, table: &Table, retention: &Retention) -> Resul
     Ok(report)
 }
 
-/// It asserts every ref, since a catalog drops a ref that has been pointed at an expiring snapshot.
+/// A REST commit cannot assert that no ref is new, so a ref made just before it goes with its snapshot.
+/// The versions since `base` show such a ref, and its files are then left for its owner to recover.
+async fn check_no_ref_was_lost(base: &Table, expiring: &Expiring) -> Result<()> {
+    let now = base.reload().await?;
+    let versions = now.metadata.metadata_log.iter().rev().map(|entry| &entry.metadata_file);
+    let known: HashSet<&String> =
+        base.metadata.metadata_log.iter().map(|entry| &entry.metadata_file).chain(&base.metadata_location).collect();
+    for path in versions.take_while(|path| !known.contains(path)).collect::<Vec<_>>() {
+        let version = match now.storage.read(&Location::parse(path)?).await {
+            // A later commit has cut it from the log, and deleted it.
+            Err(error) if error.kind == Kind::NoFile => continue,
+            file => metadata::decode(&file?)?,
+        };
+        let mut refs =
+            version["refs"].as_object().into_iter().flatten().filter(|(name, _)| !expiring.refs.contains(name));
+        if let Some((name, _)) =
+            refs.find(|(_, target)| target["snapshot-id"].as_i64().is_some_and(|id| expiring.snapshots.contains(&id)))
+        {
+            return Err(err!(
+                Service,
+                "the ref \"{name}\" was made during the commit, and the catalog dropped it with its snapshot. \
+                 No file was deleted, and {path} still has it"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// It asserts every ref that it knows, since a catalog drops a ref that has been pointed at an expiring snapshot.
 fn change(base: &Metadata, expiring: &Expiring) -> Change {
     let mut updates: Vec<Update> =
         expiring.refs.iter().map(|name| Update::RemoveSnapshotRef { ref_name: name.clone() }).collect();

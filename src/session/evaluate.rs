@@ -9,7 +9,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::ScalarValue;
 use datafusion::prelude::DataFrame;
 use datafusion::sql::sqlparser::ast::{
-    self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, SelectItem, SetExpr, Value, Visit, visit_expressions,
+    self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, SelectItem, SetExpr, Value, Visit, Visitor,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -35,12 +35,23 @@ pub fn parameter_index(expr: &Expr) -> Option<usize> {
     name.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1).filter(|index| *index < MAX_PARAMETERS)
 }
 
+/// One visitor serves every caller, since each visitor compiles the whole grammar again.
+pub fn each_expression(node: &impl Visit, each: &mut dyn FnMut(&Expr)) {
+    struct Each<'a>(&'a mut dyn FnMut(&Expr));
+    impl Visitor for Each<'_> {
+        type Break = ();
+
+        fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
+            (self.0)(expr);
+            ControlFlow::Continue(())
+        }
+    }
+    let _ = node.visit(&mut Each(each));
+}
+
 pub fn parameter_count(node: &impl Visit) -> usize {
     let mut count = 0;
-    let _ = visit_expressions(node, |expr| {
-        count = count.max(parameter_index(expr).map_or(0, |index| index + 1));
-        ControlFlow::<()>::Continue(())
-    });
+    each_expression(node, &mut |expr| count = count.max(parameter_index(expr).map_or(0, |index| index + 1)));
     count
 }
 

@@ -13,11 +13,11 @@ use datafusion::common::ScalarValue;
 use datafusion::prelude::DataFrame;
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, LimitClause,
-    ObjectName, SetExpr, TableAlias, TableFactor, TableWithJoins, VisitMut, VisitorMut, visit_expressions,
+    ObjectName, SetExpr, TableAlias, TableFactor, TableWithJoins, VisitMut, VisitorMut,
 };
 
 use super::Query;
-use super::evaluate::{Planner, parameter_count, parameter_index, schema_of};
+use super::evaluate::{Planner, each_expression, parameter_count, parameter_index, schema_of};
 use crate::error::{Error, Result, err};
 use crate::procedure::{Given, Procedure};
 
@@ -53,12 +53,12 @@ fn column(expr: &Expr) -> Option<&Ident> {
 
 /// Whether `expr` reads no subquery, and only columns that pass `allowed`.
 fn reads_only(expr: &Expr, allowed: impl Fn(&Ident) -> bool) -> bool {
-    let check = |inner: &Expr| match inner {
-        Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. } => ControlFlow::Break(()),
-        _ if column(inner).is_some_and(|name| !allowed(name)) => ControlFlow::Break(()),
-        _ => ControlFlow::Continue(()),
-    };
-    visit_expressions(expr, check).is_continue()
+    let mut only = true;
+    each_expression(expr, &mut |inner| {
+        only &= !matches!(inner, Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. })
+            && column(inner).is_none_or(&allowed);
+    });
+    only
 }
 
 fn conjuncts(condition: Expr) -> Vec<Expr> {

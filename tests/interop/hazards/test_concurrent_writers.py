@@ -164,3 +164,17 @@ def test_a_ref_pointed_at_an_expiring_snapshot_keeps_it(rest, proxy, ref):
         table.optimize(*REMOVALS)
 
     assert table.metadata["refs"][ref]["snapshot-id"] == old
+
+
+def test_a_tag_made_during_an_expiry_commit_is_reported_and_keeps_its_files(rest, proxy):
+    """The REST protocol cannot assert that no ref is new, so the catalog drops the tag."""
+    table = two_files(rest)
+    old = table.head
+    table.sql("INSERT OVERWRITE $t VALUES (6, 'v6')")
+    files = table.on_disk()
+    proxy.before_commit(lambda: table.java.manageSnapshots().createTag("late", old).commit())
+
+    status, details = table.attempt(*REMOVALS)
+
+    assert status == 1 and 'the ref "late"' in details, details
+    assert files <= table.on_disk()
