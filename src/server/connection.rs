@@ -1,6 +1,6 @@
 //! One connection: its message loop, the simple protocol, and the sending of a statement's result.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,8 +38,8 @@ pub struct Connection {
 pub struct Cursor {
     running: Running,
     rows: Option<Rows>,
-    /// What is left of a batch after the client's row limit.
-    unsent: std::vec::IntoIter<DataRow>,
+    /// The rows past the client's row limit.
+    unsent: VecDeque<DataRow>,
 }
 
 pub async fn serve(shared: Arc<Shared>, socket: TcpStream) {
@@ -154,35 +154,37 @@ impl Connection {
     }
 
     pub fn start(&mut self, bound: Bound, rows: Option<Rows>) -> Result<Cursor> {
-        Ok(Cursor { running: self.session.execute(bound, &self.cancel)?, rows, unsent: Vec::new().into_iter() })
+        Ok(Cursor { running: self.session.execute(bound, &self.cancel)?, rows, unsent: VecDeque::new() })
     }
 
     /// Sends rows as they come, and ends with the statement's tag or, after `limit` rows, a suspension.
     pub async fn send_result(&mut self, cursor: &mut Cursor, limit: usize) -> Result<()> {
-        let mut sent = 0;
+        let (mut sent, mut ended) = (0, false);
         loop {
-            for row in cursor.unsent.by_ref().take(limit - sent) {
+            while sent < limit
+                && let Some(row) = cursor.unsent.pop_front()
+            {
                 self.wire.send(Backend::DataRow(row)).await?;
                 sent += 1;
             }
-            if sent == limit {
+            // A client that wants one row closes the portal after it, which must not cut a job short.
+            if sent == limit && (ended || !cursor.running.is_job) {
                 return self.wire.send(Backend::PortalSuspended(PortalSuspended::new())).await;
+            }
+            if ended {
+                break;
             }
             self.wire.flush().await?;
             match self.wire.watching(cursor.running.next()).await? {
                 Some(Event::Rows(batch)) => {
-                    cursor.unsent = cursor
-                        .rows
-                        .as_ref()
-                        .map(|rows| rows.encode(&batch))
-                        .transpose()?
-                        .unwrap_or_default()
-                        .into_iter();
+                    cursor
+                        .unsent
+                        .extend(cursor.rows.as_ref().map(|rows| rows.encode(&batch)).transpose()?.unwrap_or_default());
                 }
                 Some(Event::Notice(message)) => self.wire.notice("NOTICE", "00000", &message).await?,
                 Some(Event::Warning(message)) => self.wire.notice("WARNING", "01000", &message).await?,
                 Some(Event::Failure) => {}
-                None => break,
+                None => ended = true,
             }
         }
         let tag = match cursor.running.tag {

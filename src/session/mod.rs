@@ -143,12 +143,14 @@ impl Session {
                         worker,
                     })
                 });
-                Ok(Running::new(
+                let mut running = Running::new(
                     invocation.tag(),
                     running::call(events, *invocation, planner, parameters),
                     cancel,
                     limit,
-                ))
+                );
+                running.is_job = true;
+                Ok(running)
             }
             Action::Other(statement) => {
                 let (tag, event) = self.apply(statement)?;

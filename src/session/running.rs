@@ -20,6 +20,7 @@ type Events = BoxStream<'static, Result<Event>>;
 pub struct Running {
     /// What the statement was, as PostgreSQL's command tag says it.
     pub tag: &'static str,
+    pub is_job: bool,
     events: Events,
     timed_out: CancellationToken,
     _timer: Option<AbortOnDropHandle<()>>,
@@ -36,7 +37,14 @@ impl Running {
                 tokens.iter().for_each(CancellationToken::cancel);
             }))
         });
-        Self { tag, events: events.fuse().boxed(), timed_out, _timer: timer, _cancel: cancel.drop_guard() }
+        Self {
+            tag,
+            is_job: false,
+            events: events.fuse().boxed(),
+            timed_out,
+            _timer: timer,
+            _cancel: cancel.drop_guard(),
+        }
     }
 
     /// None once the statement has ended. It is safe to drop this future and ask again.

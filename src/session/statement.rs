@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::ast::{self, DescribeAlias};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::Query;
 use super::invocation::Invocation;
@@ -51,6 +51,12 @@ pub fn split(script: &str) -> Result<Vec<Unparsed>> {
         return Err(err!(Limit, "the SQL text has {} bytes, and the limit is {MAX_TEXT_BYTES}", script.len()));
     }
     let mut tokens = Tokenizer::new(&GenericDialect, script.trim_start_matches('\u{feff}')).tokenize_with_location()?;
+    // The tokenizer ends a comment only at a line feed, so it would swallow the statements after this one.
+    let swallows = |token: &Token| matches!(token, Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) if comment.trim_end().contains('\r'));
+    if tokens.iter().any(|token| swallows(&token.token)) {
+        return Err(err!(Syntax, "a comment ends with a carriage return and no line feed")
+            .hint("Save the script with LF or CRLF line ends."));
+    }
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     let statements = tokens.split(|token| token.token == Token::SemiColon).filter(|tokens| !tokens.is_empty());
     Ok(statements.map(|tokens| Unparsed(tokens.to_vec())).collect())

@@ -66,6 +66,12 @@ fn a_script_saved_on_windows_runs_like_a_clean_one() {
 }
 
 #[test]
+fn a_script_with_bare_carriage_returns_is_not_taken_for_one_comment() {
+    let run = Sandbox::new().run(&["run", "-c", "-- weekly\rSELECT 1;\r"]);
+    assert!(run.code == Some(1) && run.stderr.contains("carriage return"), "{}", run.stderr);
+}
+
+#[test]
 fn a_statement_past_a_limit_is_refused_and_one_within_it_runs() {
     let sandbox = Sandbox::new();
     let run = |statement: String| {

@@ -1,4 +1,4 @@
-//! Runs `tests/slt/*.slt` over the wire, on the lake that the demo leaves.
+//! SQL over the wire, on the lake that the demo leaves. Most cases are in `tests/slt/`.
 
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
 use tokio_postgres::{Client, SimpleQueryMessage};
@@ -45,4 +45,23 @@ async fn every_script_gives_its_stated_results() {
         let mut runner = Runner::new(|| async { Ok(Database(server.connect().await)) });
         runner.run_file_async(script.unwrap().path()).await.unwrap_or_else(|error| panic!("{error}"));
     }
+}
+
+/// JDBC's `executeUpdate` and `setMaxRows` ask for a few rows, and then close the portal.
+#[tokio::test]
+async fn a_row_limit_does_not_cut_a_call_short() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&mut sandbox.command(&["demo", "--data-dir", "lake", "--keep-serving"]));
+    let (mut client, call) =
+        (server.connect().await, "CALL OPTIMIZE_LAKEHOUSE_ACCELERATOR_CACHE_TABLES(compute_stats => true)");
+    let transaction = client.transaction().await.unwrap();
+    let portal = transaction.bind(call, &[]).await.unwrap();
+    assert_eq!(transaction.query_portal(&portal, 1).await.unwrap().len(), 1);
+    drop(portal);
+    transaction.commit().await.unwrap();
+
+    let again = client.query(call, &[]).await.unwrap();
+    let done: Vec<bool> =
+        again.iter().map(|row| row.get::<_, &str>("details").contains("stats: nothing to do")).collect();
+    assert_eq!(done, [true, true]);
 }
