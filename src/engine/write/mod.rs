@@ -1,6 +1,7 @@
 //! Writing data files.
 
 mod append;
+mod exec;
 mod layout;
 mod output;
 mod recode;
@@ -11,4 +12,5 @@ mod units;
 pub use append::append;
 #[cfg(test)]
 pub use append::write_file;
-pub use rewrite::{Rewrite, RewriteExec};
+pub use exec::RewriteExec;
+pub use rewrite::Rewrite;

@@ -179,9 +179,7 @@ impl Run<'_> {
             let within_bytes =
                 plan.groups.iter().take_while(|group| (bytes < WAVE_BYTES, bytes += size_of(&group.tasks)).0).count();
             let wave = if self.options.thrifty { within_bytes } else { least_groups.min(plan.groups.len()) };
-            let rewrites = stream::iter(plan.groups.drain(..wave).collect::<Vec<_>>())
-                .map(|group| rewrite_group(&rewrite, plan.sequence, group));
-            let rewrites = rewrites.buffer_unordered(2 * self.worker.engine.cores).boxed().try_collect();
+            let rewrites = self.rewrite_wave(&rewrite, plan.sequence, plan.groups.drain(..wave).collect());
             let rewritten = tokio::select! {
                 rewritten = self.worker.job.or_cancel(rewrites) => rewritten?,
                 never = self.show_progress(table, &rewrite, rows) => match never {},
@@ -194,6 +192,13 @@ impl Run<'_> {
             self.scope.except_files.extend(swap.written);
         }
         Ok(again)
+    }
+
+    async fn rewrite_wave(&self, rewrite: &Rewrite, sequence: i64, groups: Vec<Group>) -> Result<Vec<Rewritten>> {
+        let rewrite =
+            &rewrite.with_global_deletes(groups.iter().flat_map(|group| group.tasks.clone()).collect()).await?;
+        let rewrites = stream::iter(groups).map(|group| rewrite_group(rewrite, sequence, group));
+        rewrites.buffer_unordered(2 * self.worker.engine.cores).boxed().try_collect().await
     }
 
     async fn show_progress(&self, table: &Table, rewrite: &Rewrite, rows: u64) -> std::convert::Infallible {

@@ -25,6 +25,10 @@ use crate::engine::Engine;
 use crate::job::Job;
 use crate::table::Neighbours;
 
+/// The binary's allocator. The system's takes a third of this test's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const DEFAULT_SEEDS: &str = "0..200";
 const ROUNDS: usize = 3;
 /// One history in this many has a step in which every call fails in turn. Other steps get one fault.

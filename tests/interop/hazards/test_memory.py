@@ -1,11 +1,15 @@
 """Memory is bounded by settings, not by the table. These are large tables scaled down with the limit."""
 
+import io
 import os
 import signal
 from collections import Counter
 
 import psycopg
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from pyspark import SparkContext
 
 from harness.lake import files_on_disk
 from harness.proxy import pass_through
@@ -32,6 +36,30 @@ def test_equality_deletes_past_the_memory_limit_spill(share_jdbc):
     assert table.ids() == sorted([1, 2, *range(0, 400_000, 101)])
     assert table.file_counts() == (1, 0)
     assert not files_on_disk(lake.server.data_dir / "swap")
+
+
+def test_an_equality_delete_over_every_partition_is_read_once(s3_lake, s3_proxy, minio, bucket):
+    table = s3_lake.create(location=f"s3://{bucket}/t", properties=MERGE_ON_READ)
+    table.alter("ADD PARTITION FIELD v")
+    table.insert("(1, 'a'), (2, 'a'), (1, 'b'), (3, 'b'), (1, 'c'), (4, 'c')")
+    keys = io.BytesIO()
+    key = pa.field("id", pa.int32(), metadata={"PARQUET:field_id": "1"})
+    pq.write_table(pa.table([[1]], schema=pa.schema([key])), keys)
+    minio.client.put_object(Bucket=bucket, Key="t/keys.parquet", Body=keys.getvalue())
+    field_ids = SparkContext._gateway.new_array(table.jvm.int, 1)
+    field_ids[0] = 1
+    java = table.java
+    builder = table.jvm.org.apache.iceberg.FileMetadata.deleteFileBuilder(java.specs().get(0))
+    builder.ofEqualityDeletes(field_ids).withPath(f"s3://{bucket}/t/keys.parquet").withRecordCount(1)
+    java.newRowDelta().addDeletes(builder.withFileSizeInBytes(len(keys.getvalue())).build()).commit()
+
+    with unchanged(table, "v = 'b'"):
+        s3_proxy.requests.clear()
+        table.optimize("compact")
+        assert sum(request.path.endswith("/keys.parquet") for request in s3_proxy.requests) == 1
+
+    assert table.ids() == [2, 3, 4]
+    assert table.file_counts() == (3, 0)
 
 
 def test_expiry_reads_a_manifest_once_however_many_snapshots_share_it(s3_lake, s3_proxy, minio, bucket):
