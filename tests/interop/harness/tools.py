@@ -27,6 +27,11 @@ def jar(artifact_id: str) -> Path:
     return _installed(cache() / "jars" / f"{artifact_id}.jar")
 
 
+def odbc_library(name: str) -> Path:
+    """A shared library of unixODBC or psqlODBC, such as `libodbc.so.2`."""
+    return _installed(cache() / "odbc" / "lib" / name)
+
+
 def program(name: str) -> Path:
     """A program that `scripts/setup` installed, such as `psql` or `java`, or else the one on PATH."""
     folders = [cache() / "conda" / "bin", cache() / "venv" / "bin", *os.get_exec_path()]

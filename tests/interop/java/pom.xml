@@ -32,7 +32,7 @@
     <dependency>
       <groupId>org.postgresql</groupId>
       <artifactId>postgresql</artifactId>
-      <version>42.7.8</version>
+      <version>42.7.15</version>
     </dependency>
 
     <!-- Apache's REST catalog fixture. Its own POM names none of what it needs. -->
