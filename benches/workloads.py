@@ -13,9 +13,9 @@ from pyiceberg.io.pyarrow import write_file
 from pyiceberg.manifest import DataFile
 from pyiceberg.table import Table, WriteTask
 
+from harness.delete_files import commit_deletes, equality_deletes, position_deletes
 from harness.lake import Lake
 from harness.tools import cache, program
-from main_job.delete_files import commit_deletes, equality_deletes, position_deletes
 
 PROPERTIES = {"write.parquet.compression-codec": "zstd", "write.parquet.compression-level": "3"}
 FILES_PER_COMMIT = 100

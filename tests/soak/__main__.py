@@ -20,9 +20,9 @@ from io import StringIO
 from pathlib import Path
 from queue import Empty
 
+from harness.calls import NO_RETENTION_CHECK
 from harness.lake import Lake, files_on_disk, live_files, reachable_files, rows
-from main_job.calls import NO_RETENTION_CHECK
-from main_job.results import succeed
+from harness.results import succeed
 
 from .maintainer import Calls, Maintainer, everything, server_of
 from .reader import check_ids, read_checked

@@ -8,9 +8,9 @@ from queue import SimpleQueue
 
 import psycopg
 
+from harness.calls import NO_RETENTION_CHECK, ago, sweep
 from harness.lake import Lake
 from harness.server import Server, data_source
-from main_job.calls import NO_RETENTION_CHECK, ago, sweep
 
 # As in production, the orphan threshold must exceed the time between a writer's first file and its commit.
 ORPHAN_AGE_SECONDS = 20

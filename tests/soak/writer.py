@@ -11,8 +11,8 @@ from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.io.pyarrow import _dataframe_to_data_files
 from pyiceberg.table import Table
 
+from harness.delete_files import commit_deletes, equality_deletes, position_deletes
 from harness.lake import Lake
-from main_job.delete_files import commit_deletes, equality_deletes, position_deletes
 
 from .reader import LiveFile, payload, read_checked
 

@@ -3,11 +3,11 @@
 import psycopg
 import pytest
 
+from harness.calls import ICEBERG_VIEWS, sweep, system
 from harness.lake import data_files
+from harness.results import error_of
 from harness.server import Server
-from main_job.calls import ICEBERG_VIEWS, sweep, system
-from main_job.results import error_of
-from main_job.tables import CONTROL, fragmented, neglected, state_of
+from harness.tables import CONTROL, fragmented, neglected, state_of
 
 SPARK_PROCEDURES = [
     "rewrite_data_files",

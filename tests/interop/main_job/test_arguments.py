@@ -6,11 +6,11 @@ import psycopg
 import pytest
 from psycopg.types.numeric import Int2, Int4, Int8
 
+from harness.calls import CACHE_TABLES, ago, remove_orphans, sweep, system
 from harness.lake import Lake, data_files
+from harness.results import error_of, operations_in, succeed
 from harness.server import Server, data_source
-from main_job.calls import CACHE_TABLES, ago, remove_orphans, sweep, system
-from main_job.results import error_of, operations_in, succeed
-from main_job.tables import CONTROL, NOTES, fragmented, orphan, snapshot_ids, with_history
+from harness.tables import CONTROL, NOTES, fragmented, orphan, snapshot_ids, with_history
 
 TENTH_OF_JANUARY = datetime(2025, 1, 10, 12, 13, 14, tzinfo=UTC)
 MIDNIGHT = datetime(2025, 1, 10, tzinfo=UTC)

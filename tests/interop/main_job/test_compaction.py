@@ -6,11 +6,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from harness.calls import sweep, system
+from harness.delete_files import commit_deletes, equality_deletes, position_deletes
 from harness.lake import data_files, live_files, rows
-from main_job.calls import sweep, system
-from main_job.delete_files import commit_deletes, equality_deletes, position_deletes
-from main_job.results import succeed
-from main_job.tables import CONTROL, NOTES, fragmented, notes, state_of, week_of_orders
+from harness.results import succeed
+from harness.tables import CONTROL, NOTES, fragmented, notes, state_of, week_of_orders
 
 SPLICE_ROWS = 100_000
 REWRITE_ALL = {"rewrite-all": "true"}

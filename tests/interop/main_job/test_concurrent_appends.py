@@ -2,11 +2,11 @@
 
 import pytest
 
+from harness.background import Running, holding
+from harness.calls import ago, expire, sweep
 from harness.lake import data_files, manifests, rows
-from main_job.background import Running, holding
-from main_job.calls import ago, expire, sweep
-from main_job.results import statuses, succeed
-from main_job.tables import CONTROL, fragmented, notes, snapshot_ids
+from harness.results import statuses, succeed
+from harness.tables import CONTROL, fragmented, notes, snapshot_ids
 
 
 def append_before_commits(storage, table, times):

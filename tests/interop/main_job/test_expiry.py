@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 import pyarrow.parquet as pq
 import pytest
 
+from harness.calls import ago, expire, sweep, system
 from harness.lake import data_files, files_on_disk, local_path, reachable_files, rows
-from main_job.calls import ago, expire, sweep, system
-from main_job.results import error_of, succeed
-from main_job.tables import CONTROL, NOTES, fragmented, neglected, notes, snapshot_ids, with_history
+from harness.results import error_of, succeed
+from harness.tables import CONTROL, NOTES, fragmented, neglected, notes, snapshot_ids, with_history
 
 DAY_MS = 24 * 3600 * 1000
 KEEP_30_DAYS = {"history.expire.max-snapshot-age-ms": str(30 * DAY_MS)}

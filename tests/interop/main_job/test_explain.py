@@ -2,10 +2,10 @@
 
 import pytest
 
+from harness.calls import SWITCHES, ago, expire, sweep, system
 from harness.lake import data_files, files_on_disk
-from main_job.calls import SWITCHES, ago, expire, sweep, system
-from main_job.results import error_of, succeed
-from main_job.tables import CONTROL, break_metadata, fragmented, neglected, orphan, state_of
+from harness.results import error_of, succeed
+from harness.tables import CONTROL, break_metadata, fragmented, neglected, orphan, state_of
 
 COLUMNS = ["catalog", "schema", "table", "operation", "files", "bytes", "details"]
 

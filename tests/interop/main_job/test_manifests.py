@@ -1,9 +1,9 @@
 """A manifest rewrite regroups the entries, and changes none of them."""
 
+from harness.calls import sweep, system
 from harness.lake import manifests, rows
-from main_job.calls import sweep, system
-from main_job.results import succeed
-from main_job.tables import CONTROL, fragmented, state_of, week_of_orders
+from harness.results import succeed
+from harness.tables import CONTROL, fragmented, state_of, week_of_orders
 
 
 def entries(table):

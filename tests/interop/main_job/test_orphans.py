@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
+from harness.calls import NO_RETENTION_CHECK, ago, remove_orphans, sweep, system
 from harness.lake import age, files_on_disk, local_path, reachable_files, rows
-from main_job.calls import NO_RETENTION_CHECK, ago, remove_orphans, sweep, system
-from main_job.results import error_of, fail, statuses, succeed
-from main_job.tables import CONTROL, NOTES, break_metadata, fragmented, notes, orphan
+from harness.results import error_of, fail, statuses, succeed
+from harness.tables import CONTROL, NOTES, break_metadata, fragmented, notes, orphan
 
 
 def warnings_of(server):

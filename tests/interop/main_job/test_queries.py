@@ -8,12 +8,12 @@ import pyarrow as pa
 import pytest
 from psycopg.rows import dict_row
 
+from harness.calls import sweep
+from harness.delete_files import commit_deletes, equality_deletes, position_deletes
 from harness.lake import Lake, data_files, live_files, rows
+from harness.results import error_of, succeed
 from harness.server import Server
-from main_job.calls import sweep
-from main_job.delete_files import commit_deletes, equality_deletes, position_deletes
-from main_job.results import error_of, succeed
-from main_job.tables import CONTROL, NOTES, fragmented, notes, week_of_orders
+from harness.tables import CONTROL, NOTES, fragmented, notes, week_of_orders
 
 VALUES = {
     "flag": (pa.bool_(), True),

@@ -13,13 +13,13 @@ from contextlib import ExitStack
 import psycopg
 import pytest
 
+from harness.background import HANG_SECONDS, Running, holding
+from harness.calls import sweep, system
 from harness.lake import data_files, rows
+from harness.psql import start_psql
+from harness.results import error_of, statuses, succeed
 from harness.server import Server, run
-from main_job.background import HANG_SECONDS, Running, holding
-from main_job.calls import sweep, system
-from main_job.psql import start_psql
-from main_job.results import error_of, statuses, succeed
-from main_job.tables import CONTROL, fragmented
+from harness.tables import CONTROL, fragmented
 
 COMPACT = sweep("compact")
 WAITING = "waiting.*lease"

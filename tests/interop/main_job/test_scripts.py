@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 
 import pytest
 
+from harness.calls import CACHE_TABLES, sweep
 from harness.lake import Lake, data_files, rows
+from harness.psql import psql
+from harness.results import operations_in
 from harness.server import Server, run
+from harness.tables import CONTROL, break_metadata, fragmented, orphan, snapshot_ids, state_of
 from harness.tools import REPOSITORY
-from main_job.calls import CACHE_TABLES, sweep
-from main_job.psql import psql
-from main_job.results import operations_in
-from main_job.tables import CONTROL, break_metadata, fragmented, orphan, snapshot_ids, state_of
 
 SQL = REPOSITORY / "sql"
 

@@ -3,10 +3,10 @@
 import pytest
 from psycopg.pq import ExecStatus
 
+from harness.calls import CACHE_TABLES, sweep
 from harness.lake import data_files
-from main_job.calls import CACHE_TABLES, sweep
-from main_job.results import error_of, operations_in, statuses, succeed
-from main_job.tables import CONTROL, break_metadata, fragmented, snapshot_ids, with_history
+from harness.results import error_of, operations_in, statuses, succeed
+from harness.tables import CONTROL, break_metadata, fragmented, snapshot_ids, with_history
 
 SELECT = f"SELECT * FROM {CACHE_TABLES}()"
 COLUMNS = ["catalog", "schema", "table", "status", "details"]

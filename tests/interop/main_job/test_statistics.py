@@ -6,11 +6,11 @@ import pyarrow as pa
 import pytest
 from pyiceberg.table.puffin import PuffinFile
 
+from harness.calls import ago, expire, remove_orphans, sweep, system
+from harness.delete_files import commit_deletes, equality_deletes
 from harness.lake import age, files_on_disk, local_path, reachable_files
-from main_job.calls import ago, expire, remove_orphans, sweep, system
-from main_job.delete_files import commit_deletes, equality_deletes
-from main_job.results import succeed
-from main_job.tables import CONTROL, fragmented, notes, snapshot_ids
+from harness.results import succeed
+from harness.tables import CONTROL, fragmented, notes, snapshot_ids
 
 COMPACT_THETA_FAMILY = 3
 # DataSketches stores a hash of its seed, and readers refuse any but the default seed's.

@@ -5,11 +5,11 @@ from datetime import timedelta
 import psycopg
 import pytest
 
+from harness.calls import CACHE_TABLES, ICEBERG_VIEWS, SWITCHES, ago, expire, sweep
 from harness.lake import Lake, age, data_files, files_on_disk, manifests, reachable_files, rows
+from harness.results import error_of, operations_in, statuses, succeed
 from harness.server import Server, data_source
-from main_job.calls import CACHE_TABLES, ICEBERG_VIEWS, SWITCHES, ago, expire, sweep
-from main_job.results import error_of, operations_in, statuses, succeed
-from main_job.tables import (
+from harness.tables import (
     CONTROL,
     NOTES,
     break_metadata,

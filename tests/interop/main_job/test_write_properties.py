@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from harness.calls import ago, expire, remove_orphans, sweep, system
 from harness.lake import age, data_files, live_files, local_path, manifests, rows
-from main_job.calls import ago, expire, remove_orphans, sweep, system
-from main_job.results import succeed
-from main_job.tables import CONTROL, NOTES, fragmented
+from harness.results import succeed
+from harness.tables import CONTROL, NOTES, fragmented
 
 KIB = 1024
 LONG_TEXT = ["a" * 100 + "1", "z" * 100 + "2"]

@@ -15,8 +15,8 @@ from pyiceberg.transforms import DayTransform
 from pyiceberg.types import DecimalType, LongType, NestedField, StringType, TimestamptzType
 from sqlalchemy import text
 
+from harness.calls import ago
 from harness.lake import Lake, files_on_disk, local_path
-from main_job.calls import ago
 
 CONTROL = "sales.vdb_cache_orders"
 NOTES = pa.schema({"id": pa.int64(), "note": pa.string()})

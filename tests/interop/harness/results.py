@@ -5,8 +5,8 @@ from typing import Any
 
 import psycopg
 
+from harness.calls import SWITCHES
 from harness.server import Server
-from main_job.calls import SWITCHES
 
 
 def succeed(server: Server, *statements: str) -> str:
