@@ -7,11 +7,12 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from harness.lake import Lake
+from harness.process import peak_rss_bytes
 from harness.server import Server
 from harness.spark import embedded_catalog, start_spark
 from harness.tools import cache
 
-from .measure import Engine, live_data_files, measure, peak_rss_bytes
+from .measure import Engine, live_data_files, measure
 from .report import Result, cores, markdown
 from .workloads import WORKLOADS, Inputs, Workload
 

@@ -1,13 +1,11 @@
 """Times one engine's compaction of a workload, and checks what it wrote."""
 
-import re
 import shutil
 import statistics
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import duckdb
 from pyiceberg.manifest import DataFile, DataFileContent
@@ -71,13 +69,6 @@ def measure(engine: Engine, workload: Workload, inputs: Inputs, lake: Lake, runs
 
 def live_data_files(table: Table) -> list[DataFile]:
     return [file for file in live_files(table) if file.content == DataFileContent.DATA]
-
-
-def peak_rss_bytes(pid: int) -> int:
-    """The most memory that a running process has had resident."""
-    match = re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())
-    assert match is not None
-    return int(match[1]) * 1024
 
 
 def _checksum(table: Table, relation: str, condition: str = "true") -> object:
