@@ -62,19 +62,20 @@ def test_each_type_of_a_column_is_among_the_types(metadata):
 
 
 def test_a_sql_editor_gets_keywords_and_limits(metadata):
-    assert "vacuum" in metadata.getSQLKeywords().split(",")
+    assert "explain" in metadata.getSQLKeywords().split(",")
     assert metadata.getMaxColumnNameLength() >= 63
     assert metadata.supportsTransactionIsolationLevel(metadata.getDefaultTransactionIsolation())
 
 
-@pytest.mark.parametrize("kind", ["Function", "Procedure"])
-def test_procedures_are_listed_with_their_arguments_and_results(metadata, kind):
-    label = kind.upper()
-    routines = getattr(metadata, f"get{kind}s")(None, None, "%")
-    listed = jdbc_rows(routines, f"{label}_SCHEM", f"{label}_NAME")
+def test_procedures_are_listed_as_procedures_and_not_as_functions(metadata):
+    listed = jdbc_rows(metadata.getProcedures(None, None, "%"), "PROCEDURE_SCHEM", "PROCEDURE_NAME")
     assert {("system", "rewrite_data_files"), ("public", CACHE_TABLES.lower())} <= set(listed)
+    assert jdbc_rows(metadata.getFunctions(None, "system", "%")) == []
 
-    columns = getattr(metadata, f"get{kind}Columns")(None, "system", "rollback_to_snapshot", "%")
+
+@pytest.mark.parametrize("method", ["getProcedureColumns", "getFunctionColumns"])
+def test_a_procedures_arguments_and_results_are_described(metadata, method):
+    columns = getattr(metadata, method)(None, "system", "rollback_to_snapshot", "%")
     described = [row for row in jdbc_rows(columns, "COLUMN_NAME", "TYPE_NAME") if row[0] != "returnValue"]
     assert described == [
         ("table", "text"),

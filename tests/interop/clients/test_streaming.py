@@ -8,13 +8,15 @@ from psycopg.pq import ExecStatus
 from py4j.protocol import Py4JJavaError
 
 from harness.lake import Lake
-from harness.process import is_at_rest, peak_rss_bytes
+from harness.process import is_at_rest, mapped_file_bytes, peak_rss_bytes
 from harness.waiting import wait_until
 
 ROWS, FILES = 6_000_000, 6
 # As Arrow arrays the rows take 343 MiB, and more on the wire.
 NOTE = "n" * 48
 LIMIT_MIB = 200
+# A debug build's code alone takes over half of the limit, so at most this much of it counts.
+CODE_MIB = 64
 QUERY = "SELECT id, note FROM web.clicks"
 
 
@@ -28,7 +30,8 @@ def lake(tmp_path_factory):
 
 
 def assert_bounded(server):
-    assert peak_rss_bytes(server.pid) / 2**20 < LIMIT_MIB
+    peak_mib, code_mib = peak_rss_bytes(server.pid) / 2**20, mapped_file_bytes(server.pid) / 2**20
+    assert peak_mib - code_mib + min(code_mib, CODE_MIB) < LIMIT_MIB
 
 
 def wait_until_stalled(server):

@@ -95,7 +95,11 @@ def test_psqlodbc_reads_what_it_reads_from_postgresql(icewright, twin, table):
     def read(server):
         with odbc_connection(server.port) as connection:
             cursor = connection.execute(everything_in(table))
-            types = [(name, type, size, scale) for name, type, _, _, size, scale, _ in cursor.description]
+            # The size of unbounded text is the driver's guess.
+            types = [
+                (name, type, None if type is str else size, scale)
+                for name, type, _, _, size, scale, _ in cursor.description
+            ]
             return by_column(types, cursor.fetchall())
 
     assert read(icewright) == read(twin)

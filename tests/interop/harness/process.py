@@ -6,9 +6,12 @@ from pathlib import Path
 
 def peak_rss_bytes(pid: int) -> int:
     """The most memory that it has had resident, with the pages of its own executable."""
-    match = re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())
-    assert match is not None
-    return int(match[1]) * 1024
+    return _status_bytes(pid, "VmHWM")
+
+
+def mapped_file_bytes(pid: int) -> int:
+    """The resident pages of its executable and libraries."""
+    return _status_bytes(pid, "RssFile")
 
 
 def is_at_rest(pid: int) -> bool:
@@ -18,3 +21,9 @@ def is_at_rest(pid: int) -> bool:
     except (FileNotFoundError, ProcessLookupError):
         return False
     return all(stat.rpartition(") ")[2].startswith("S") for stat in threads)
+
+
+def _status_bytes(pid: int, field: str) -> int:
+    match = re.search(rf"{field}:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    assert match is not None
+    return int(match[1]) * 1024
