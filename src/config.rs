@@ -24,8 +24,20 @@ pub struct Config {
     pub embedded: bool,
     pub lease_seconds: NonZeroU32,
     pub memory_mb: NonZeroU32,
+    pub max_connections: NonZeroU32,
+    pub max_login_failures: NonZeroU32,
+    pub tls: Option<TlsConfig>,
     #[serde(rename = "data_source")]
     pub data_sources: Vec<SourceConfig>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TlsConfig {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    #[serde(default)]
+    pub required: bool,
 }
 
 #[derive(Clone, Deserialize)]
@@ -97,6 +109,9 @@ impl Default for Config {
             embedded: true,
             lease_seconds: const { NonZeroU32::new(30).unwrap() },
             memory_mb: const { NonZeroU32::new(256).unwrap() },
+            max_connections: const { NonZeroU32::new(100).unwrap() },
+            max_login_failures: const { NonZeroU32::new(5).unwrap() },
+            tls: None,
             data_sources: Vec::new(),
         }
     }

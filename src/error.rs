@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
+use datafusion::sql::sqlparser::parser::ParserError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -13,13 +14,19 @@ pub enum Kind {
     BadQuery,
     BadValue,
     BadTimestamp,
+    NullValue,
     NoProcedure,
+    NoSchema,
     NoTable,
     NoColumn,
     NoDatabase,
     NoObject,
     NoStatement,
     NoPortal,
+    TableExists,
+    SchemaExists,
+    ObjectExists,
+    NoLogin,
     BadPassword,
     Denied,
     ReadOnly,
@@ -35,6 +42,9 @@ pub enum Kind {
     Disconnected,
     Stopping,
     Limit,
+    /// A message past the limit, after which its connection cannot go on.
+    TooLarge,
+    Busy,
     OutOfMemory,
     Config,
     /// A catalog or the state database did not answer as it should.
@@ -52,6 +62,13 @@ impl Kind {
             Self::BadQuery => "42000",
             Self::BadValue => "22023",
             Self::BadTimestamp => "22007",
+            Self::NullValue => "23502",
+            Self::NoSchema => "3F000",
+            Self::TableExists => "42P07",
+            Self::SchemaExists => "42P06",
+            Self::ObjectExists => "42710",
+            Self::NoLogin => "28000",
+            Self::Busy => "53300",
             Self::NoProcedure => "42883",
             Self::NoTable => "42P01",
             Self::NoColumn => "42703",
@@ -70,7 +87,7 @@ impl Kind {
             Self::Protocol => "08P01",
             Self::Disconnected => "08006",
             Self::Stopping => "57P01",
-            Self::Limit => "54000",
+            Self::Limit | Self::TooLarge => "54000",
             Self::OutOfMemory => "53200",
             Self::Config => "F0000",
             Self::Service => "58000",
@@ -179,6 +196,17 @@ impl From<object_store::Error> for Error {
         match error {
             object_store::Error::NotFound { .. } => err!(NoFile, "the file does not exist"),
             _ => Self::caused_by(Kind::Io, &error),
+        }
+    }
+}
+
+impl From<ParserError> for Error {
+    fn from(error: ParserError) -> Self {
+        match error {
+            ParserError::RecursionLimitExceeded => err!(Limit, "the statement is nested too deeply"),
+            ParserError::TokenizerError(message) | ParserError::ParserError(message) => {
+                err!(Syntax, "syntax error: {message}")
+            }
         }
     }
 }

@@ -15,17 +15,17 @@ use iceberg::{Catalog, CatalogBuilder, NamespaceIdent, TableIdent};
 use parquet::file::properties::WriterProperties;
 use serde_json::{Value as Json, json};
 
-use crate::catalog::{Sources, SqlCatalog, TableName};
+use crate::catalog::{Sources, TableName};
 use crate::clock::Clock;
 use crate::config::Config;
-use crate::engine::Engine;
 use crate::engine::scan::{Columns, Scan};
 use crate::engine::write::append;
+use crate::engine::{for_tests, rows_of};
 use crate::format::manifest::{DataFile, Detail};
 use crate::format::metadata::{MAIN, new_table};
 use crate::format::value::Value;
 use crate::job::Job;
-use crate::storage::{Location, Storage};
+use crate::storage::Location;
 use crate::table::Table;
 
 /// Tables of two string columns, in a folder.
@@ -51,17 +51,15 @@ impl Lake {
 
     async fn register(&self, json: Json) -> Table {
         let (source, name) = (self.sources.default_source(), TableName::new("s", &uuid::Uuid::new_v4().to_string()));
-        SqlCatalog::new(&source.config, Storage::default()).create(&name, json).await.unwrap();
+        source.catalog.create(&name, json).await.unwrap();
         Table::load(source, &name).await.unwrap()
     }
 
     async fn create(&self, version: u8, partition_fields: Json, rows: RecordBatch) -> Table {
         let location = self.folder.path().join("table").display().to_string();
         let fields = json!([field(1, "a"), field(2, "b")]);
-        let mut json = new_table(version, &location, fields, partition_fields, 0).unwrap();
-        if version == 1 {
-            (json["schema"], json["partition-spec"]) = (json["schemas"][0].clone(), json!([]));
-        }
+        let json = new_table(version, &location, fields, partition_fields, 0).unwrap();
+
         appended(self.register(json).await, rows).await
     }
 
@@ -73,7 +71,7 @@ impl Lake {
 }
 
 async fn appended(table: Table, rows: RecordBatch) -> Table {
-    append(&Job::detached(Clock::default()), &table, &[rows]).await.unwrap();
+    append(for_tests(), &Job::detached(Clock::default()), &table, vec![rows_of(rows)]).await.unwrap();
     table.reload().await.unwrap()
 }
 
@@ -140,7 +138,7 @@ async fn a_scan_follows_ids_through_a_rename_and_a_reorder() {
 
     let mut theirs = in_the_crate(&table).await.1.scan().build().unwrap().to_arrow().await.unwrap();
     assert_eq!(first_cell(&theirs.try_next().await.unwrap().unwrap()), "one");
-    let scan = Scan::new(&Engine::new(1 << 20, lake.folder.path().into()).unwrap(), &table).unwrap();
+    let scan = Scan::new(for_tests(), &table).unwrap();
     let columns = Columns::new(table.metadata.current_schema().columns().unwrap()).unwrap();
     let files = scan.files(table.metadata.head(MAIN), None).await.unwrap();
     let mut ours = scan.map(files, &columns, |_, mut batches| batches.next().unwrap());

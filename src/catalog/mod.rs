@@ -10,7 +10,6 @@ use async_trait::async_trait;
 use serde_json::Value as Json;
 
 pub use source::{Source, Sources, globs};
-pub use sql::SqlCatalog;
 
 use crate::error::{Error, Result};
 use crate::format::metadata::Metadata;
@@ -18,9 +17,9 @@ use crate::format::update::Change;
 use crate::storage::{Location, Storage};
 
 /// The table properties that send files to other folders.
-const PATH_PROPERTIES: [&str; 4] =
+pub const PATH_PROPERTIES: [&str; 4] =
     ["write.data.path", "write.metadata.path", "write.object-storage.path", "write.folder-storage.path"];
-const LOADS_AT_ONCE: usize = 16;
+pub const LOADS_AT_ONCE: usize = 16;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TableName {
@@ -73,6 +72,19 @@ pub enum CommitOutcome {
 #[async_trait]
 pub trait Catalog: Send + Sync {
     async fn list(&self) -> Result<Vec<TableName>>;
+
+    /// With a dot between the levels of a nested one.
+    async fn schemas(&self) -> Result<Vec<String>>;
+
+    async fn create_schema(&self, levels: &[String]) -> Result<()>;
+
+    /// Creates a table with this metadata. Where its location is empty, the catalog chooses one.
+    async fn create(&self, name: &TableName, json: Json) -> Result<()>;
+
+    async fn register(&self, name: &TableName, metadata_location: &str) -> Result<()>;
+
+    /// Removes the entry, and leaves the files.
+    async fn remove(&self, name: &TableName) -> Result<()>;
 
     async fn load(&self, name: &TableName) -> Result<Stored>;
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use super::rest::RestCatalog;
-use super::{Catalog, SqlCatalog, Stored, TableName};
+use super::sql::SqlCatalog;
+use super::{Catalog, Stored, TableName};
 use crate::config::{CatalogKind, Config, SourceConfig};
 use crate::error::{Context, Kind, Result, err};
 use crate::storage::Storage;
@@ -68,6 +69,12 @@ impl Source {
 
     pub async fn list(&self) -> Result<Vec<TableName>> {
         let mut names = self.catalog.list().await.context(|| format!("cannot list the catalog {self:?}"))?;
+        names.sort();
+        Ok(names)
+    }
+
+    pub async fn schemas(&self) -> Result<Vec<String>> {
+        let mut names = self.catalog.schemas().await.context(|| format!("cannot list the catalog {self:?}"))?;
         names.sort();
         Ok(names)
     }

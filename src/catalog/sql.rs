@@ -28,11 +28,14 @@ const CREATE_TABLES: [&str; 2] = [
      namespace VARCHAR(255) NOT NULL, property_key VARCHAR(255) NOT NULL, property_value VARCHAR(1000), \
      PRIMARY KEY (catalog_name, namespace, property_key))",
 ];
+/// With a suffix, that many characters still fit a file system's 255 bytes.
+const SEGMENT_CHARS: usize = 50;
 const THIS_TABLE: &str = "catalog_name = $1 AND table_namespace = $2 AND table_name = $3";
 
 pub struct SqlCatalog {
     name: String,
     uri: String,
+    warehouse: Option<String>,
     /// Whether a database without the catalog's tables gets them.
     sets_up: bool,
     storage: Storage,
@@ -64,7 +67,14 @@ impl SqlCatalog {
     pub fn new(config: &SourceConfig, storage: Storage) -> Self {
         // Only a database that may be created is ours to set up. Elsewhere, missing tables mean a wrong URI.
         let sets_up = config.uri.starts_with("sqlite:") && config.uri.contains("mode=rwc");
-        Self { name: config.catalog.clone(), uri: config.uri.clone(), sets_up, storage, pool: OnceCell::new() }
+        Self {
+            name: config.catalog.clone(),
+            uri: config.uri.clone(),
+            warehouse: config.warehouse.clone(),
+            sets_up,
+            storage,
+            pool: OnceCell::new(),
+        }
     }
 
     async fn pool(&self) -> Result<&AnyPool> {
@@ -107,21 +117,28 @@ impl SqlCatalog {
         Ok(path)
     }
 
-    /// Creates a table, and its schema if need be.
-    pub async fn create(&self, name: &TableName, json: Json) -> Result<()> {
-        let (path, pool) = (self.write(json, 0).await?, self.pool().await?);
-        sqlx::query(
-            "INSERT INTO iceberg_namespace_properties VALUES ($1, $2, 'exists', 'true') ON CONFLICT DO NOTHING",
-        )
-        .bind(&self.name)
-        .bind(name.schema())
-        .execute(pool)
-        .await?;
-        let insert = "INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location) \
-                      VALUES ($1, $2, $3, $4)";
-        sqlx::query(insert).bind(&self.name).bind(name.schema()).bind(&name.name).bind(path).execute(pool).await?;
-        Ok(())
+    /// The folder of the schema, and in it one of the table's name, unless that still holds a dropped table's files.
+    async fn new_location(&self, name: &TableName) -> Result<String> {
+        let own = "SELECT property_value FROM iceberg_namespace_properties \
+                   WHERE catalog_name = $1 AND namespace = $2 AND property_key = 'location'";
+        let own: Option<Option<String>> =
+            sqlx::query_scalar(own).bind(&self.name).bind(name.schema()).fetch_optional(self.pool().await?).await?;
+        let in_warehouse =
+            || Some(format!("{}/{}", self.warehouse.as_ref()?.trim_end_matches('/'), segment(&name.schema())));
+        let folder = own.flatten().or_else(in_warehouse);
+        let folder =
+            folder.ok_or_else(|| err!(Config, "the data source {} has no warehouse for a new table", self.name))?;
+        let plain = format!("{}/{}", folder.trim_end_matches('/'), segment(&name.name));
+        let taken = self.storage.list(&Location::parse(&plain)?)?.try_next().await?.is_some();
+        Ok(if taken { format!("{plain}-{}", uuid::Uuid::new_v4().simple()) } else { plain })
     }
+}
+
+/// A name as one folder's name: it cannot climb out, and is not hidden.
+fn segment(name: &str) -> String {
+    let plain =
+        |(index, c): (usize, char)| if c.is_alphanumeric() || (index > 0 && "-_.".contains(c)) { c } else { '-' };
+    name.chars().take(SEGMENT_CHARS).enumerate().map(plain).collect()
 }
 
 /// The number that starts a metadata file's name: `00007-….metadata.json` or `v7.metadata.json`.
@@ -134,6 +151,42 @@ impl Catalog for SqlCatalog {
     async fn list(&self) -> Result<Vec<TableName>> {
         let rows = self.pointers("catalog_name = $1", vec![self.name.clone()]).await?;
         Ok(rows.into_iter().filter(|row| row.is_table).map(|row| row.name).collect())
+    }
+
+    async fn schemas(&self) -> Result<Vec<String>> {
+        let both = "SELECT namespace FROM iceberg_namespace_properties WHERE catalog_name = $1 \
+                    UNION SELECT table_namespace FROM iceberg_tables WHERE catalog_name = $1";
+        Ok(sqlx::query_scalar(both).bind(&self.name).fetch_all(self.pool().await?).await?)
+    }
+
+    async fn create_schema(&self, levels: &[String]) -> Result<()> {
+        let insert =
+            "INSERT INTO iceberg_namespace_properties VALUES ($1, $2, 'exists', 'true') ON CONFLICT DO NOTHING";
+        sqlx::query(insert).bind(&self.name).bind(levels.join(".")).execute(self.pool().await?).await?;
+        Ok(())
+    }
+
+    async fn create(&self, name: &TableName, mut json: Json) -> Result<()> {
+        if json["location"] == "" {
+            json["location"] = self.new_location(name).await?.into();
+        }
+        self.register(name, &self.write(json, 0).await?).await
+    }
+
+    async fn register(&self, name: &TableName, metadata_location: &str) -> Result<()> {
+        let insert = "INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location) \
+                      VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
+        let insert = sqlx::query(insert).bind(&self.name).bind(name.schema()).bind(&name.name).bind(metadata_location);
+        match insert.execute(self.pool().await?).await?.rows_affected() {
+            0 => Err(err!(TableExists, "the table {name} already exists")),
+            _ => Ok(()),
+        }
+    }
+
+    async fn remove(&self, name: &TableName) -> Result<()> {
+        let text = format!("DELETE FROM iceberg_tables WHERE {THIS_TABLE}");
+        sqlx::query(&text).bind(&self.name).bind(name.schema()).bind(&name.name).execute(self.pool().await?).await?;
+        Ok(())
     }
 
     async fn load(&self, name: &TableName) -> Result<Stored> {

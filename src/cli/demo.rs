@@ -15,7 +15,8 @@ use super::stop_signal;
 use crate::config::Config;
 use crate::error::{Context, Result, err};
 use crate::procedure::Services;
-use crate::server::{ADMIN, Server, create_admin};
+use crate::server::{Server, create_admin};
+use crate::session::ADMIN;
 use crate::storage::{Location, Storage};
 
 const MAIN_CALL: &str = "CALL OPTIMIZE_LAKEHOUSE_ACCELERATOR_CACHE_TABLES();";
@@ -45,11 +46,11 @@ impl Demo {
         let (services, warehouse) = (Services::open(&config).await?, config.data_dir.join("warehouse"));
         println!("Building a fragmented lake in {} ...", warehouse.display());
         for table in &TABLES {
-            table.build(services.sources.default_source(), &folder(&warehouse, table)).await?;
+            table.build(&services.engine, services.sources.default_source(), &folder(&warehouse, table)).await?;
         }
 
         let generated = create_admin(&services.state, chosen_password()).await?;
-        let server = Server::bind(services.clone(), "127.0.0.1:0").await?;
+        let server = Server::bind(services.clone(), &config, "127.0.0.1:0").await?;
         let (address, stop) = (server.address()?, CancellationToken::new());
         let serving = tokio::spawn(server.serve(stop.clone().cancelled_owned()));
         let mut login = tokio_postgres::Config::new();

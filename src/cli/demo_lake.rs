@@ -10,13 +10,13 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde_json::json;
 
-use crate::catalog::{Source, SqlCatalog, TableName};
+use crate::catalog::{Source, TableName};
 use crate::clock::{Clock, DAY_MS};
 use crate::engine::write::append;
+use crate::engine::{Engine, rows_of};
 use crate::error::Result;
 use crate::format::metadata::new_table;
 use crate::job::Job;
-use crate::storage::Storage;
 use crate::table::Table;
 
 const AGE_DAYS: i64 = 20;
@@ -53,7 +53,7 @@ pub const TABLES: [Recipe; 2] = [
 ];
 
 impl Recipe {
-    pub async fn build(&self, source: &Arc<Source>, folder: &Path) -> Result<()> {
+    pub async fn build(&self, engine: &Engine, source: &Arc<Source>, folder: &Path) -> Result<()> {
         let past = |minutes| Clock::shifted(TimeDelta::minutes(minutes) - TimeDelta::days(AGE_DAYS));
         let field = |id: i32, name: &str, of: &str| json!({"id": id, "name": name, "type": of, "required": false});
         let fields = json!([
@@ -71,7 +71,8 @@ impl Recipe {
             past(0).now_ms(),
         )?;
         let name = TableName::new(self.schema, self.name);
-        SqlCatalog::new(&source.config, Storage::default()).create(&name, metadata).await?;
+        source.catalog.create_schema(&name.namespace).await?;
+        source.catalog.create(&name, metadata).await?;
 
         let table = Table::load(source, &name).await?;
         let first_day_ms = (past(0).now_ms() / DAY_MS - DAYS_OF_ROWS) * DAY_MS;
@@ -79,10 +80,10 @@ impl Recipe {
         for commit in 0..self.commits {
             let mut batch = |_| {
                 next_id += self.rows_a_batch;
-                orders(next_id - self.rows_a_batch..next_id, first_day_ms, &mut random)
+                orders(next_id - self.rows_a_batch..next_id, first_day_ms, &mut random).map(rows_of)
             };
             let batches = (0..self.batches_a_commit).map(&mut batch).collect::<Result<Vec<_>>>()?;
-            append(&Job::detached(past(commit)), &table, &batches).await?;
+            append(engine, &Job::detached(past(commit)), &table, batches).await?;
         }
         for number in 0..ORPHANS {
             let orphan = std::fs::File::create(folder.join(format!("data/failed-write-{number}.parquet")))?;

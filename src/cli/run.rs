@@ -14,8 +14,7 @@ use super::{Place, print_error, stop_signal};
 use crate::error::{Context, Result};
 use crate::job::Event;
 use crate::procedure::Services;
-use crate::server::ADMIN;
-use crate::session::{Session, Statement, split};
+use crate::session::{Login, Session, Statement, split};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("sql").required(true)))]
@@ -54,7 +53,7 @@ impl Run {
         };
         let statements = split(&script)?;
         let services = Services::open(&self.place.load()?).await?;
-        let mut session = Session::new(&services, ADMIN, true, &services.sources.default_source().config.catalog)?;
+        let mut session = Session::new(&services, Login::Local, &services.sources.default_source().config.catalog)?;
         let (cancel, stop) = (CancellationToken::new(), stop_signal()?);
         let on_stop = cancel.clone();
         tokio::spawn(async move {
@@ -97,6 +96,7 @@ impl Run {
                 Ok(Some(Event::Notice(message))) => eprintln!("NOTICE: {message}"),
                 Ok(Some(Event::Warning(message))) => eprintln!("WARNING: {message}"),
                 Ok(Some(Event::Failure)) => succeeded = false,
+                Ok(Some(Event::Written(rows))) => eprintln!("{} {rows}", running.tag),
                 end => break end,
             }
         };

@@ -7,7 +7,8 @@ use clap::Args;
 use super::{Place, stop_signal};
 use crate::error::Result;
 use crate::procedure::Services;
-use crate::server::{ADMIN, Server, create_admin};
+use crate::server::{Server, create_admin};
+use crate::session::ADMIN;
 
 const PASSWORD_VARIABLE: &str = "ICEWRIGHT_ADMIN_PASSWORD";
 
@@ -24,7 +25,7 @@ impl Serve {
     pub async fn run(self) -> Result<bool> {
         let (config, stop) = (self.place.load()?, stop_signal()?);
         let services = Services::open(&config).await?;
-        let server = Server::bind(services.clone(), self.listen.as_ref().unwrap_or(&config.listen)).await?;
+        let server = Server::bind(services.clone(), &config, self.listen.as_ref().unwrap_or(&config.listen)).await?;
         if let Some(password) = create_admin(&services.state, chosen_password()).await? {
             println!("The password of {ADMIN} is shown only this once: {password}");
         }

@@ -1,32 +1,40 @@
-//! A table's current snapshot, as DataFusion scans it.
+//! A snapshot of a table, as DataFusion scans it.
 
+use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::Result as PlanResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use futures::{StreamExt, TryStreamExt, stream};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
+use futures::{StreamExt, TryStreamExt};
+use iceberg::spec::NestedFieldRef;
 
-use super::FileFilter;
 use super::scan::{Columns, Piece, Scan, ScanFile};
+use super::{FileFilter, convert};
 use crate::error::Result;
 use crate::format::manifest::Detail;
-use crate::format::metadata::{MAIN, Snapshot};
+use crate::format::metadata::Snapshot;
 use crate::table::FileTask;
+
+/// The row groups of a larger file are shared out among the cores.
+const SHARED_FILE_BYTES: u64 = 16 << 20;
 
 impl Scan {
     /// The files of a snapshot that may match `filter`, with their deletes resolved.
     pub async fn files(&self, snapshot: Option<&Snapshot>, filter: Option<&FileFilter>) -> Result<Vec<ScanFile>> {
         let (table, mut tasks) = (&self.table, Vec::new());
         let Some(snapshot) = snapshot else { return Ok(Vec::new()) };
-        let (deletes, data) = table.split_deletes(table.manifests(snapshot).await?).await?;
+        let mut manifests = table.manifests(snapshot).await?;
+        filter.map(|filter| filter.retain_manifests(&table.metadata, &mut manifests)).transpose()?;
+        let (deletes, data) = table.split_deletes(manifests).await?;
         let mut read = table.entries(data, if filter.is_some() { Detail::Metrics } else { Detail::Files });
         while let Some((_, mut entries)) = read.try_next().await? {
             filter.map(|filter| filter.retain(&table.metadata, &mut entries)).transpose()?;
@@ -36,22 +44,31 @@ impl Scan {
     }
 }
 
+pub(super) fn query_schema(fields: &[NestedFieldRef], time_zone: &str) -> Result<SchemaRef> {
+    let fields = fields.iter().map(|field| convert::query_field(field, time_zone));
+    Ok(Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)))
+}
+
 #[derive(Debug)]
 pub struct Provider {
     scan: Scan,
-    columns: Columns,
+    snapshot: Option<Snapshot>,
+    schema_id: Option<i32>,
+    schema: SchemaRef,
 }
 
 impl Provider {
-    pub fn new(scan: Scan) -> Result<Self> {
-        Ok(Self { columns: Columns::new(scan.table.metadata.current_schema().columns()?)?, scan })
+    /// With no `schema_id`, the snapshot is read under the table's current schema.
+    pub fn new(scan: Scan, snapshot: Option<Snapshot>, schema_id: Option<i32>, time_zone: &str) -> Result<Self> {
+        let schema = query_schema(scan.table.metadata.schema_or_current(schema_id).columns()?, time_zone)?;
+        Ok(Self { scan, snapshot, schema_id, schema })
     }
 }
 
 #[async_trait]
 impl TableProvider for Provider {
     fn schema(&self) -> SchemaRef {
-        self.columns.schema.clone()
+        self.schema.clone()
     }
 
     fn table_type(&self) -> TableType {
@@ -67,52 +84,72 @@ impl TableProvider for Provider {
         state: &dyn Session,
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
-        limit: Option<usize>,
+        _limit: Option<usize>,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
-        let (metadata, all) = (&self.scan.table.metadata, &self.columns.fields);
-        let fields =
-            projection.map_or_else(|| all.to_vec(), |wanted| wanted.iter().map(|index| all[*index].clone()).collect());
-        fields.iter().try_for_each(|field| metadata.current_schema().check_readable(field))?;
-        let columns = Columns::new(&fields)?;
-        let filter = conjunction(filters.to_vec()).map(|all| FileFilter::new(state, &self.columns, all)).transpose()?;
-        let files = self.scan.files(metadata.head(MAIN), filter.as_ref()).await?;
+        let table_schema = self.scan.table.metadata.schema_or_current(self.schema_id);
+        let all = table_schema.columns()?;
+        let wanted = projection.cloned().unwrap_or_else(|| (0..all.len()).collect());
+        let fields: Vec<_> = wanted.iter().map(|index| all[*index].clone()).collect();
+        fields.iter().try_for_each(|field| table_schema.check_readable(field))?;
+        let filter = conjunction(filters.to_vec()).map(|filter| FileFilter::new(state, all, &self.schema, filter));
+        let files = self.scan.files(self.snapshot.as_ref(), filter.transpose()?.as_ref()).await?;
 
-        let count = state.config().target_partitions().min(files.len()).max(1);
-        let share = |index| -> Arc<dyn PartitionStream> {
-            let files = files.iter().skip(index).step_by(count).cloned().collect();
-            Arc::new(Share { scan: self.scan.clone(), columns: columns.clone(), files })
-        };
-        Ok(Arc::new(StreamingTableExec::try_new(
-            columns.schema.clone(),
-            (0..count).map(share).collect(),
-            None,
-            [],
-            false,
-            limit,
-        )?))
+        let parts = if files.iter().any(is_shared) { usize::MAX } else { files.len().max(1) };
+        let cores = Partitioning::UnknownPartitioning(state.config().target_partitions().min(parts));
+        let ordering = EquivalenceProperties::new(Arc::new(self.schema.project(&wanted)?));
+        let properties =
+            Arc::new(PlanProperties::new(ordering, cores, EmissionType::Incremental, Boundedness::Bounded));
+        Ok(Arc::new(ScanExec { scan: self.scan.clone(), columns: Columns::new(&fields)?, files, properties }))
     }
 }
 
-/// The files that one core reads.
+fn is_shared(file: &ScanFile) -> bool {
+    file.entry.file.size_bytes > SHARED_FILE_BYTES
+}
+
 #[derive(Debug)]
-struct Share {
+struct ScanExec {
     scan: Scan,
     columns: Columns,
     files: Vec<ScanFile>,
+    properties: Arc<PlanProperties>,
 }
 
-impl PartitionStream for Share {
-    fn schema(&self) -> &SchemaRef {
-        &self.columns.schema
+impl DisplayAs for ScanExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let cores = self.properties.partitioning.partition_count();
+        write!(f, "IcebergScan: table={}, files={}, cores={cores}", self.scan.table, self.files.len())
+    }
+}
+
+impl ExecutionPlan for ScanExec {
+    fn name(&self) -> &str {
+        "IcebergScan"
     }
 
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let columns = self.columns.clone();
-        let read = move |piece: Piece| {
-            let columns = columns.clone();
-            async move { Ok(stream::iter(piece.read(piece.fetch(&columns).await?, &columns)?)) }
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> PlanResult<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn execute(&self, core: usize, _: Arc<TaskContext>) -> PlanResult<SendableRecordBatchStream> {
+        let (cores, schema) = (self.properties.partitioning.partition_count(), self.schema());
+        let files = self.files.iter().enumerate().filter(|(index, file)| is_shared(file) || index % cores == core);
+        // The offset keeps files of one row group each from all going to the first core.
+        let is_ours = move |piece: &Piece| {
+            let file = &piece.file.file;
+            !is_shared(file)
+                || (crc32fast::hash(file.entry.file.path.as_bytes()) as usize + piece.row_group) % cores == core
         };
-        let batches = self.scan.pieces(self.files.clone()).and_then(read).try_flatten().err_into().boxed();
-        Box::pin(RecordBatchStreamAdapter::new(self.columns.schema.clone(), batches))
+        let rows = self.scan.rows(files.map(|(_, file)| file.clone()).collect(), &self.columns, is_ours);
+        let rows = rows.map(move |batch| Ok(convert::by_name(&batch?, &schema)?));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
     }
 }

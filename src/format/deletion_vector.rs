@@ -17,11 +17,10 @@ pub fn decode(blob: &[u8]) -> Result<RoaringTreemap> {
     RoaringTreemap::deserialize_from(bitmap).map_err(|error| damaged(&format!("is invalid: {error}")))
 }
 
-#[cfg(test)]
-pub fn encode(positions: &RoaringTreemap) -> Vec<u8> {
+pub fn encode(positions: &RoaringTreemap) -> Result<Vec<u8>> {
     let mut body = MAGIC.to_vec();
-    positions.serialize_into(&mut body).unwrap();
-    [&(body.len() as u32).to_be_bytes()[..], &body, &crc32fast::hash(&body).to_be_bytes()].concat()
+    positions.serialize_into(&mut body)?;
+    Ok([&(body.len() as u32).to_be_bytes()[..], &body, &crc32fast::hash(&body).to_be_bytes()].concat())
 }
 
 #[cfg(test)]
@@ -31,7 +30,7 @@ mod tests {
     #[test]
     fn one_flipped_bit_is_noticed() {
         let positions = RoaringTreemap::from([1, 5, 1 << 40]);
-        let blob = encode(&positions);
+        let blob = encode(&positions).unwrap();
         assert_eq!(decode(&blob).unwrap(), positions);
         for index in 0..blob.len() {
             let mut damaged = blob.clone();

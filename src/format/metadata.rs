@@ -6,10 +6,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::Read;
 use std::str::FromStr;
 
+use iceberg::spec::{PrimitiveType, Transform};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::partition::PartitionSpec;
+use super::partition::{PartitionField, PartitionSpec};
 use super::schema::TableSchema;
 use crate::error::{Result, err};
 
@@ -164,10 +165,23 @@ pub fn new_table(version: u8, location: &str, fields: Json, partition_fields: Js
         "sort-orders": [{"order-id": 0, "fields": []}],
         "properties": {"write.parquet.compression-codec": "zstd"},
     });
-    if version >= 3 {
-        table["next-row-id"] = 0.into();
+    match version {
+        1 => {
+            table["schema"] = table["schemas"][0].clone();
+            table["partition-spec"] = table["partition-specs"][0]["fields"].clone();
+        }
+        2 => {}
+        _ => table["next-row-id"] = 0.into(),
     }
     Ok(table)
+}
+
+/// A property or an option, whose value may be in any letter case.
+pub fn parse_setting<T: FromStr>(settings: &BTreeMap<String, String>, name: &str) -> Result<Option<T>> {
+    let parse = |text: &String| {
+        text.trim().to_lowercase().parse().map_err(|_| err!(BadValue, "{name} has the invalid value \"{text}\""))
+    };
+    settings.get(name).map(parse).transpose()
 }
 
 /// The JSON in a metadata file. The spec lets a writer gzip it, under any of several names.
@@ -223,6 +237,25 @@ impl Metadata {
         &self.schemas[0]
     }
 
+    pub fn schemas(&self) -> &[TableSchema] {
+        &self.schemas
+    }
+
+    pub fn schema_or_current(&self, id: Option<i32>) -> &TableSchema {
+        self.schemas.iter().find(|schema| Some(schema.id) == id).unwrap_or(self.current_schema())
+    }
+
+    /// The fields of every spec, by id, as far as their types are known.
+    pub fn partition_fields(&self) -> Vec<(&PartitionField, &PrimitiveType)> {
+        let mut fields = BTreeMap::new();
+        for field in self.specs.iter().flat_map(|spec| &spec.fields) {
+            // v1 keeps a dropped field as `void`, which does not have the type of its old values.
+            let known = fields.entry(field.id).or_insert(field);
+            *known = if field.transform == Transform::Void { known } else { field };
+        }
+        fields.into_values().filter_map(|field| Some((field, field.result.as_ref()?))).collect()
+    }
+
     /// The newest schema that has all these fields.
     pub fn schema_with(&self, field_ids: &[i32]) -> Option<&TableSchema> {
         let has_all = |schema: &iceberg::spec::Schema| field_ids.iter().all(|id| schema.field_by_id(*id).is_some());
@@ -266,11 +299,7 @@ impl Metadata {
 
     /// A table property, in any letter case. A value that does not parse is an error, never a default.
     pub fn property<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
-        let parse = |text: &String| {
-            let parsed = text.trim().to_lowercase().parse();
-            parsed.map_err(|_| err!(BadValue, "the table property {name} has the invalid value \"{text}\""))
-        };
-        self.properties.get(name).map(parse).transpose()
+        parse_setting(&self.properties, name).map_err(|error| err!(BadValue, "the table property {error}"))
     }
 
     pub fn manifest_target_bytes(&self) -> Result<u64> {

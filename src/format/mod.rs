@@ -8,6 +8,8 @@ mod manifest_schema;
 pub mod metadata;
 pub mod metrics;
 pub mod partition;
+pub mod puffin;
 pub mod schema;
+pub mod sort_order;
 pub mod update;
 pub mod value;

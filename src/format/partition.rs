@@ -2,13 +2,16 @@
 
 use std::fmt;
 
+use arrow::util::display::array_value_to_string;
+use chrono::{DateTime, NaiveDate};
 use iceberg::spec::{PrimitiveType, Transform, Type};
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde::ser::{self, SerializeMap, Serializer};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::value::Value;
+use super::value::{self, Value};
+use crate::clock::HOUR_MS;
 use crate::error::{Result, err};
 
 /// The id of the first partition field, in v1 metadata that gives none.
@@ -30,6 +33,59 @@ pub struct PartitionField {
     pub transform: Transform,
     /// None if the transform, or the type of its source, is unknown.
     pub result: Option<PrimitiveType>,
+}
+
+impl PartitionField {
+    /// A value as people read it: a month is `2024-01`.
+    pub fn display(&self, value: Option<&Value>) -> String {
+        let hour = |hours: i64| DateTime::from_timestamp(hours.saturating_mul(3600), 0).unwrap_or_default();
+        match (self.transform, value) {
+            (_, None) => "null".to_owned(),
+            (Transform::Year, Some(Value::Long(years))) => (1970 + years).to_string(),
+            (Transform::Month, Some(Value::Long(months))) => {
+                format!("{}-{:02}", 1970 + months.div_euclid(12), months.rem_euclid(12) + 1)
+            }
+            (Transform::Hour, Some(Value::Long(hours))) => hour(*hours).format("%Y-%m-%d-%H").to_string(),
+            (_, value) => {
+                let array = self.result.as_ref().and_then(|of| value::to_array(&[value.cloned()], of).ok());
+                array.and_then(|array| array_value_to_string(&array, 0).ok()).unwrap_or_default()
+            }
+        }
+    }
+
+    /// The least or the greatest value of the type `source` that can fall in the partition `value`.
+    pub fn source_bound(&self, value: &Value, source: &PrimitiveType, upper: bool) -> Option<Value> {
+        let step = match (self.transform, value) {
+            (Transform::Identity, _) => return Some(value.clone()),
+            (Transform::Truncate(width), Value::Long(lower)) => {
+                // The least integer's truncation overflows, to a value near the greatest.
+                let greatest = if *source == PrimitiveType::Int { i32::MAX.into() } else { i64::MAX };
+                let last = lower.checked_add(i64::from(width) - 1).filter(|last| *last < greatest)?;
+                return Some(Value::Long(if upper { last } else { *lower }));
+            }
+            (Transform::Truncate(_), Value::Bytes(_)) => return (!upper).then(|| value.clone()),
+            // Old writers put a time before 1970 one partition too late.
+            (_, Value::Long(step)) => step + if upper { 1 } else { -i64::from(*step <= 0) },
+            _ => return None,
+        };
+        let first_of = |months: i64| {
+            let year = (1970 + months.div_euclid(12)).try_into().ok()?;
+            Some(24 * i64::from(NaiveDate::from_ymd_opt(year, months.rem_euclid(12) as u32 + 1, 1)?.to_epoch_days()))
+        };
+        let hours = match self.transform {
+            Transform::Year => first_of(step.checked_mul(12)?)?,
+            Transform::Month => first_of(step)?,
+            Transform::Day => step.checked_mul(24)?,
+            Transform::Hour => step,
+            _ => return None,
+        };
+        let start = match source {
+            PrimitiveType::Date => i32::try_from(hours / 24).ok()?.into(),
+            PrimitiveType::Timestamp | PrimitiveType::Timestamptz => hours.checked_mul(HOUR_MS * 1000)?,
+            _ => hours.checked_mul(HOUR_MS * 1_000_000)?,
+        };
+        Some(Value::Long(start - i64::from(upper)))
+    }
 }
 
 impl PartitionSpec {
@@ -130,6 +186,11 @@ impl PartitionSpec {
 pub struct Partition(pub Vec<(i32, Option<Value>)>);
 
 impl Partition {
+    /// NULL too if the tuple's spec has no such field.
+    pub fn get(&self, field_id: i32) -> Option<&Value> {
+        self.0.iter().find(|(id, _)| *id == field_id)?.1.as_ref()
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &Option<Value>> {
         self.0.iter().map(|(_, value)| value)
     }

@@ -61,6 +61,15 @@ impl TableSchema {
         Ok(self.schema()?.as_struct().fields())
     }
 
+    /// A column by the name that a user typed, with dots between the levels of a struct.
+    pub fn find(&self, name: &str) -> Result<&NestedFieldRef> {
+        let (schema, columns) = (self.schema()?, self.columns()?);
+        schema.field_by_name(name).or_else(|| schema.field_by_name_case_insensitive(name)).ok_or_else(|| {
+            err!(NoColumn, "the table has no column \"{name}\"")
+                .suggest(name, columns.iter().map(|column| &column.name))
+        })
+    }
+
     /// The columns that a data file holds.
     pub fn stored_columns(&self) -> Result<Vec<NestedFieldRef>> {
         let unstored = &self.parsed()?.unstored;

@@ -2,7 +2,7 @@
 //!
 //! A REST catalog is sent it as it stands. For a SQL catalog, [`apply`] patches the table's JSON.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use iceberg::TableRequirement;
 use serde::Serialize;
@@ -38,8 +38,23 @@ pub enum Update {
     RemoveStatistics {
         snapshot_id: i64,
     },
+    SetPartitionStatistics {
+        partition_statistics: StatisticsFile,
+    },
     RemovePartitionStatistics {
         snapshot_id: i64,
+    },
+    SetProperties {
+        updates: BTreeMap<String, String>,
+    },
+    RemoveProperties {
+        removals: Vec<String>,
+    },
+    RemovePartitionSpecs {
+        spec_ids: Vec<i32>,
+    },
+    RemoveSchemas {
+        schema_ids: Vec<i32>,
     },
 }
 
@@ -77,9 +92,21 @@ impl Change {
             Update::SetStatistics { snapshot_id, statistics } => metadata
                 .statistics_of(*snapshot_id)
                 .is_some_and(|file| file.statistics_path == statistics.statistics_path),
-            Update::AddSnapshot { .. } | Update::RemoveStatistics { .. } | Update::RemovePartitionStatistics { .. } => {
-                true
+            Update::RemoveStatistics { snapshot_id } => metadata.statistics_of(*snapshot_id).is_none(),
+            Update::SetPartitionStatistics { partition_statistics: new } => {
+                metadata.partition_statistics.iter().any(|file| file.statistics_path == new.statistics_path)
             }
+            Update::SetProperties { updates } => {
+                updates.iter().all(|(name, value)| metadata.properties.get(name) == Some(value))
+            }
+            Update::RemoveProperties { removals } => {
+                !removals.iter().any(|name| metadata.properties.contains_key(name))
+            }
+            Update::RemovePartitionSpecs { spec_ids } => !metadata.specs.iter().any(|spec| spec_ids.contains(&spec.id)),
+            Update::RemoveSchemas { schema_ids } => {
+                !metadata.schemas().iter().any(|schema| schema_ids.contains(&schema.id))
+            }
+            Update::AddSnapshot { .. } | Update::RemovePartitionStatistics { .. } => true,
         })
     }
 }
@@ -122,18 +149,33 @@ pub fn apply(base: &Metadata, base_path: &str, updates: &[Update], now_ms: i64) 
                 table["refs"].as_object_mut().map(|refs| refs.shift_remove(ref_name));
             }
             Update::RemoveSnapshots { snapshot_ids } => removed.extend(snapshot_ids),
-            Update::SetStatistics { snapshot_id, statistics } => edit_list(&mut table, "statistics", |list| {
-                list.retain(|file| file["snapshot-id"] != *snapshot_id);
-                list.push(json!(statistics));
-            }),
+            Update::SetStatistics { snapshot_id, statistics } => {
+                remove_items(&mut table, "statistics", "snapshot-id", &[*snapshot_id]);
+                edit_list(&mut table, "statistics", |list| list.push(json!(statistics)));
+            }
             Update::RemoveStatistics { snapshot_id } => {
-                edit_list(&mut table, "statistics", |list| list.retain(|file| file["snapshot-id"] != *snapshot_id));
+                remove_items(&mut table, "statistics", "snapshot-id", &[*snapshot_id])
+            }
+            Update::SetPartitionStatistics { partition_statistics: new } => {
+                remove_items(&mut table, "partition-statistics", "snapshot-id", &[new.snapshot_id]);
+                edit_list(&mut table, "partition-statistics", |list| list.push(json!(new)));
             }
             Update::RemovePartitionStatistics { snapshot_id } => {
-                edit_list(&mut table, "partition-statistics", |list| {
-                    list.retain(|file| file["snapshot-id"] != *snapshot_id)
-                });
+                remove_items(&mut table, "partition-statistics", "snapshot-id", &[*snapshot_id]);
             }
+            Update::SetProperties { updates } => {
+                updates.iter().for_each(|(name, value)| table["properties"][name] = json!(value));
+            }
+            Update::RemoveProperties { removals } => {
+                table["properties"]
+                    .as_object_mut()
+                    .into_iter()
+                    .for_each(|all| all.retain(|name, _| !removals.contains(name)));
+            }
+            Update::RemovePartitionSpecs { spec_ids } => {
+                remove_items(&mut table, "partition-specs", "spec-id", spec_ids)
+            }
+            Update::RemoveSchemas { schema_ids } => remove_items(&mut table, "schemas", "schema-id", schema_ids),
         }
     }
     remove_snapshots(&mut table, &removed);
@@ -154,6 +196,10 @@ fn edit_list(table: &mut Json, name: &str, edit: impl FnOnce(&mut Vec<Json>)) {
     };
     edit(&mut list);
     table[name] = list.into();
+}
+
+fn remove_items<T: Copy + Into<i64>>(table: &mut Json, list: &str, key: &str, ids: &[T]) {
+    edit_list(table, list, |items| items.retain(|item| !ids.iter().any(|id| item[key] == (*id).into())));
 }
 
 fn remove_snapshots(table: &mut Json, ids: &HashSet<i64>) {

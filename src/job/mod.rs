@@ -5,7 +5,7 @@
 
 mod lease;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -31,6 +31,8 @@ pub enum Event {
     Rows(RecordBatch),
     /// A row reports a failure, though the statement goes on.
     Failure,
+    /// This many rows were written to a table.
+    Written(u64),
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -91,11 +93,20 @@ pub fn cancelled() -> Error {
     err!(Cancelled, "the statement was cancelled")
 }
 
+/// Who started a job, with what and when.
+#[derive(Debug, Clone)]
+pub struct Origin {
+    pub user: String,
+    /// Its name alone, since its arguments are not for every user to see.
+    pub statement: &'static str,
+    pub started_ms: i64,
+}
+
 /// The jobs of this process.
 #[derive(Debug, Default)]
 pub struct Jobs {
     last_id: AtomicI64,
-    running: Arc<Mutex<HashMap<i64, CancellationToken>>>,
+    running: Arc<Mutex<BTreeMap<i64, (Origin, Job)>>>,
     tasks: TaskTracker,
 }
 
@@ -103,6 +114,7 @@ impl Jobs {
     /// Starts `work`. The channel closes once it has ended, and an error is its last message.
     pub fn start<F>(
         &self,
+        origin: Origin,
         clock: Clock,
         cancel: CancellationToken,
         work: impl FnOnce(Job) -> F,
@@ -113,8 +125,8 @@ impl Jobs {
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let (events, receiver) = mpsc::unbounded_channel();
         let running = self.running.clone();
-        lock(&running).insert(id, cancel.clone());
         let job = Job { id, clock, cancel, events, progress: Arc::default() };
+        lock(&running).insert(id, (origin, job.clone()));
         let task = tokio::spawn(work(job.clone()).instrument(tracing::info_span!("job", id)));
         self.tasks.spawn(async move {
             let outcome = tokio::select! {
@@ -129,14 +141,22 @@ impl Jobs {
         receiver
     }
 
+    /// Each job's id, its origin, and what it is doing to each table.
+    pub fn list(&self) -> Vec<(i64, Origin, BTreeMap<String, String>)> {
+        lock(&self.running)
+            .values()
+            .map(|(origin, job)| (job.id, origin.clone(), lock(&job.progress).clone()))
+            .collect()
+    }
+
     /// Returns whether such a job was running.
     pub fn cancel(&self, id: i64) -> bool {
-        lock(&self.running).get(&id).map(CancellationToken::cancel).is_some()
+        lock(&self.running).get(&id).map(|(_, job)| job.cancel.cancel()).is_some()
     }
 
     /// Cancels every job, and waits until each has reached a safe stop.
     pub async fn stop(&self) {
-        lock(&self.running).values().for_each(CancellationToken::cancel);
+        lock(&self.running).values().for_each(|(_, job)| job.cancel.cancel());
         self.tasks.close();
         self.tasks.wait().await;
     }

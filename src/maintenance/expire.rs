@@ -10,11 +10,12 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
 use super::retention::{Expiring, Retention};
-use super::words::{count, doubted, size, with_notes};
-use super::{Forecast, NOTHING_TO_DO, Worker};
+use super::words::{count, doubted, idle, size, with_notes};
+use super::{Forecast, Report, Worker};
 use crate::catalog::folders;
+use crate::clock::display_ms;
 use crate::error::{Kind, Result, err};
-use crate::format::manifest::{Detail, Entry};
+use crate::format::manifest::{Content, Detail, Entry};
 use crate::format::manifest_list::ManifestFile;
 use crate::format::metadata::{self, Metadata, Snapshot};
 use crate::format::update::{Change, Update};
@@ -23,10 +24,10 @@ use crate::table::reachable::{BATCH_FILES, Candidates, FileKind, Sorted, manifes
 use crate::table::{Commit, Table, delete};
 
 #[derive(Debug, Default)]
-pub struct Report {
-    pub deleted: HashMap<FileKind, usize>,
+pub struct Expired {
+    deleted: HashMap<FileKind, usize>,
     expiring: Expiring,
-    bytes: u64,
+    pub bytes: u64,
     doubted: usize,
     /// Files that are not the table's to delete.
     left: usize,
@@ -34,7 +35,7 @@ pub struct Report {
     twin: Option<String>,
 }
 
-impl Report {
+impl Expired {
     fn add(&mut self, sorted: Sorted) {
         self.doubted += sorted.doubted;
         self.left += sorted.left;
@@ -44,19 +45,27 @@ impl Report {
         }
     }
 
-    /// Whether a guard kept something that the caller may have expected to go.
-    pub fn held_back(&self) -> bool {
-        self.left + self.doubted + self.expiring.for_streams > 0
+    /// The files deleted: data, position deletes, equality deletes, manifests, manifest lists, statistics.
+    pub fn by_kind(&self) -> [usize; 6] {
+        let [data, positions, equality] =
+            [Content::Data, Content::PositionDeletes, Content::EqualityDeletes].map(FileKind::Content);
+        let kinds = [data, positions, equality, FileKind::Manifest, FileKind::ManifestList, FileKind::Statistics];
+        kinds.map(|kind| self.deleted.get(&kind).copied().unwrap_or(0))
     }
 
-    fn files(&self) -> usize {
+    pub fn snapshots(&self) -> usize {
+        self.expiring.snapshots.len()
+    }
+
+    pub fn files(&self) -> usize {
         self.deleted.values().sum()
     }
 
     fn describe(&self, [expired, deleted]: [&str; 2]) -> String {
-        let Expiring { snapshots, refs, in_grace, for_streams } = &self.expiring;
+        let Expiring { snapshots, refs, in_grace, for_streams, threshold_ms, old } = &self.expiring;
         let main = match snapshots.len() + refs.len() {
-            0 => NOTHING_TO_DO.to_owned(),
+            0 if *old == 0 => idle(format!("no snapshot is from before {}", display_ms(*threshold_ms))),
+            0 => idle("every snapshot that is old enough is current, among the last ones to retain, or otherwise kept"),
             _ => format!("{expired} {}, {deleted} {}", count(snapshots.len(), "snapshot"), count(self.files(), "file")),
         };
         let why_left = match &self.twin {
@@ -78,7 +87,17 @@ impl Report {
     }
 }
 
-impl fmt::Display for Report {
+impl Report for Expired {
+    fn needs_a_word(&self) -> bool {
+        self.is_idle() || self.left + self.doubted + self.expiring.for_streams + self.expiring.in_grace > 0
+    }
+
+    fn is_idle(&self) -> bool {
+        self.expiring.snapshots.is_empty() && self.expiring.refs.is_empty()
+    }
+}
+
+impl fmt::Display for Expired {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.describe(["expired", "deleted"]))
     }
@@ -129,10 +148,10 @@ async fn plan(
     worker: &Worker,
     table: &Table,
     retention: &Retention,
-) -> Result<(Report, impl Fn(&Location) -> bool + use<>)> {
+) -> Result<(Expired, impl Fn(&Location) -> bool + use<>)> {
     delete::check_gc_enabled(table)?;
     let mut report =
-        Report { expiring: retention.apply(&table.metadata, worker.job.clock.now_ms())?, ..Default::default() };
+        Expired { expiring: retention.apply(&table.metadata, worker.job.clock.now_ms())?, ..Default::default() };
     if !report.expiring.snapshots.is_empty() {
         delete::check_newest(table).await?;
         report.twin = worker.neighbours.twin(table).await?;
@@ -143,6 +162,16 @@ async fn plan(
 }
 
 pub async fn forecast(worker: &Worker, table: &Table, retention: &Retention) -> Result<Forecast> {
+    dry_run(worker, table, retention, |_| Ok(())).await
+}
+
+/// `found` is given each batch of the files that would go.
+pub async fn dry_run(
+    worker: &Worker,
+    table: &Table,
+    retention: &Retention,
+    found: impl Fn(&Sorted) -> Result<()>,
+) -> Result<Forecast> {
     let (mut report, ours) = plan(worker, table, retention).await?;
     if !report.expiring.snapshots.is_empty() {
         let mut batches = Batches::new(table, &report.expiring.snapshots).await?;
@@ -150,6 +179,7 @@ pub async fn forecast(worker: &Worker, table: &Table, retention: &Retention) -> 
             batch.spare_reachable(table, &report.expiring.snapshots).await?;
             let mut sorted = batch.sort_out(table).await?;
             sorted.leave_unless(&ours);
+            found(&sorted)?;
             report.add(sorted);
         }
     }
@@ -160,11 +190,11 @@ pub async fn forecast(worker: &Worker, table: &Table, retention: &Retention) -> 
     })
 }
 
-pub async fn run(worker: &Worker, table: &Table, retention: &Retention) -> Result<Report> {
+pub async fn run(worker: &Worker, table: &Table, retention: &Retention) -> Result<Expired> {
     let job = &worker.job;
     job.progress(table, "snapshots: reading manifests");
     let (mut report, ours) = job.or_cancel(plan(worker, table, retention)).await?;
-    if report.expiring.snapshots.is_empty() && report.expiring.refs.is_empty() {
+    if report.is_idle() {
         return Ok(report);
     }
     // Old snapshots are given up only once the manifests of those that stay have proved readable.
@@ -208,8 +238,7 @@ pub async fn run(worker: &Worker, table: &Table, retention: &Retention) -> Resul
 async fn check_no_ref_was_lost(base: &Table, expiring: &Expiring) -> Result<()> {
     let now = base.reload().await?;
     let versions = now.metadata.metadata_log.iter().rev().map(|entry| &entry.metadata_file);
-    let known: HashSet<&String> =
-        base.metadata.metadata_log.iter().map(|entry| &entry.metadata_file).chain(&base.metadata_location).collect();
+    let known: HashSet<&String> = base.versions().collect();
     for path in versions.take_while(|path| !known.contains(path)).collect::<Vec<_>>() {
         let version = match now.storage.read(&Location::parse(path)?).await {
             // A later commit has cut it from the log, and deleted it.

@@ -1,12 +1,12 @@
-//! Manifest rewrite: small manifests of one spec and content are merged, sorted by partition.
+//! Manifest rewrite: manifests of one spec and content are merged, sorted by partition.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
 use futures::TryStreamExt;
 
-use super::words::count;
-use super::{Forecast, NOTHING_TO_DO, Worker};
+use super::words::{count, idle};
+use super::{Forecast, Report, Worker};
 use crate::error::{Result, err};
 use crate::format::manifest::{Detail, Family, Status};
 use crate::format::manifest_list::ManifestFile;
@@ -18,38 +18,69 @@ use crate::table::{Commit, NewSnapshot, Table};
 const FULL_ENTRIES: u64 = 25_000;
 const MAX_ROUNDS: usize = 5;
 
-#[derive(Debug, Default)]
-pub struct Report {
-    pub rewritten: usize,
-    pub added: usize,
+const WHY_IDLE: &str = "no two manifests of one spec and content would fit in one";
+
+#[derive(Debug)]
+pub enum Options {
+    /// The small manifests of every spec.
+    Small,
+    /// All of one spec. Given partition fields to sort by, even those that are already as few as can be.
+    OfSpec { id: i32, sort_by: Vec<i32> },
 }
 
-impl fmt::Display for Report {
+#[derive(Debug, Default)]
+pub struct Merged {
+    pub rewritten: usize,
+    pub added: usize,
+    pub kept: usize,
+    pub entries: usize,
+}
+
+impl Report for Merged {
+    fn is_idle(&self) -> bool {
+        self.rewritten == 0
+    }
+}
+
+impl fmt::Display for Merged {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.rewritten {
-            0 => f.write_str(NOTHING_TO_DO),
+            0 => f.write_str(&idle(WHY_IDLE)),
             rewritten => write!(f, "{} into {}", count(rewritten, "manifest"), self.added),
         }
     }
 }
 
 /// The manifests to merge, family by family.
-async fn plan(table: &Table, spec_id: Option<i32>) -> Result<Vec<Vec<ManifestFile>>> {
-    let small_bytes = table.metadata.manifest_target_bytes()? / 2;
-    let mut families: BTreeMap<Family, Vec<ManifestFile>> = BTreeMap::new();
-    for manifest in table.head_manifests(MAIN).await?.into_iter().rev() {
-        let small = manifest.length < small_bytes && manifest.live_files().is_none_or(|files| files < FULL_ENTRIES);
-        if small && spec_id.is_none_or(|id| id == manifest.spec_id) {
-            families.entry(Family::of_manifest(&manifest)).or_default().push(manifest);
+async fn plan(table: &Table, options: &Options) -> Result<Vec<Vec<ManifestFile>>> {
+    let target_bytes = table.metadata.manifest_target_bytes()?;
+    let takes = |manifest: &ManifestFile| match options {
+        Options::Small => {
+            manifest.length < target_bytes / 2 && manifest.live_files().is_none_or(|files| files < FULL_ENTRIES)
         }
+        Options::OfSpec { id, .. } => manifest.spec_id == *id,
+    };
+    let mut families: BTreeMap<Family, Vec<ManifestFile>> = BTreeMap::new();
+    for manifest in table.head_manifests(MAIN).await?.into_iter().rev().filter(takes) {
+        families.entry(Family::of_manifest(&manifest)).or_default().push(manifest);
     }
-    Ok(families.into_values().filter(|family| family.len() > 1).collect())
+    let is_worth_it = |family: &Vec<ManifestFile>| {
+        let needed = family.iter().map(|manifest| manifest.length).sum::<u64>().div_ceil(target_bytes);
+        family.len() as u64 > needed || (needed > 1 && !options.sort_by().is_empty())
+    };
+    Ok(families.into_values().filter(is_worth_it).collect())
 }
 
-pub async fn forecast(table: &Table, spec_id: Option<i32>) -> Result<Forecast> {
-    let manifests = plan(table, spec_id).await?.concat();
+impl Options {
+    fn sort_by(&self) -> &[i32] {
+        if let Self::OfSpec { sort_by, .. } = self { sort_by } else { &[] }
+    }
+}
+
+pub async fn forecast(table: &Table, options: &Options) -> Result<Forecast> {
+    let manifests = plan(table, options).await?.concat();
     let details = if manifests.is_empty() {
-        NOTHING_TO_DO.to_owned()
+        idle(WHY_IDLE)
     } else {
         format!("would merge {}", count(manifests.len(), "manifest"))
     };
@@ -60,12 +91,12 @@ pub async fn forecast(table: &Table, spec_id: Option<i32>) -> Result<Forecast> {
     })
 }
 
-pub async fn run(worker: &Worker, table: &Table, spec_id: Option<i32>) -> Result<Report> {
+pub async fn run(worker: &Worker, table: &Table, options: &Options) -> Result<Merged> {
     worker.job.progress(table, "manifests: merging");
     let mut table = table.clone();
     for _ in 0..MAX_ROUNDS {
         let drafts = Drafts::default();
-        let outcome = attempt(worker, &table, spec_id, &drafts).await;
+        let outcome = attempt(worker, &table, options, &drafts).await;
         drafts.discard(&table.storage).await;
         match outcome? {
             Some(report) => return Ok(report),
@@ -76,14 +107,16 @@ pub async fn run(worker: &Worker, table: &Table, spec_id: Option<i32>) -> Result
 }
 
 /// None if another writer has replaced one of the manifests meanwhile.
-async fn attempt(worker: &Worker, table: &Table, spec_id: Option<i32>, drafts: &Drafts) -> Result<Option<Report>> {
+async fn attempt(worker: &Worker, table: &Table, options: &Options, drafts: &Drafts) -> Result<Option<Merged>> {
     let (job, mut snapshot) = (&worker.job, NewSnapshot::new("replace", drafts));
-    let (mut merged, mut added) = (HashMap::new(), 0);
+    let (mut merged, mut added, mut moved) = (HashMap::new(), 0, 0);
+    snapshot.sort_by = options.sort_by().to_vec();
     job.or_cancel(async {
-        for family in plan(table, spec_id).await? {
+        for family in plan(table, options).await? {
             let mut read = table.entries(family, Detail::Lossless);
             while let Some((manifest, mut entries)) = read.try_next().await? {
                 entries.iter_mut().for_each(|entry| entry.status = Status::Existing);
+                moved += entries.len();
                 snapshot.add(table, entries).await?;
                 merged.insert(manifest.path.clone(), manifest);
             }
@@ -92,8 +125,8 @@ async fn attempt(worker: &Worker, table: &Table, spec_id: Option<i32>, drafts: &
         Ok(())
     })
     .await?;
-    if added >= merged.len() {
-        return Ok(Some(Report::default()));
+    if merged.is_empty() || (added >= merged.len() && snapshot.sort_by.is_empty()) {
+        return Ok(Some(Merged::default()));
     }
     snapshot.count("manifests-created", added as u64);
     snapshot.count("manifests-replaced", merged.len() as u64);
@@ -107,9 +140,10 @@ async fn attempt(worker: &Worker, table: &Table, spec_id: Option<i32>, drafts: &
         if found != merged.len() || base.metadata.format_version != table.metadata.format_version {
             return Ok(None);
         }
+        let report = Merged { rewritten: merged.len(), added, kept: kept.len(), entries: moved };
         let change = snapshot.finish(&base, MAIN, kept, job.clock.now_ms()).await?;
         if commit.send(&base, &change).await? {
-            return Ok(Some(Report { rewritten: merged.len(), added }));
+            return Ok(Some(report));
         }
     }
 }

@@ -1,14 +1,18 @@
-//! The five operations. Each makes a plan that has no side effect, runs it, and returns a report.
+//! The operations. Each makes a plan that has no side effect, runs it, and returns a report.
 
 pub mod compact;
 pub mod expire;
+pub mod health;
 pub mod manifests;
 #[cfg(test)]
 mod model;
 pub mod orphans;
+pub mod partition_stats;
 mod retention;
+pub mod rollback;
 pub mod routine;
 pub mod stats;
+pub mod unused;
 mod words;
 
 use std::sync::Arc;
@@ -20,7 +24,25 @@ use crate::engine::Engine;
 use crate::job::Job;
 use crate::table::Neighbours;
 
-const NOTHING_TO_DO: &str = "nothing to do";
+/// What an operation did. If that was nothing, its text says why.
+pub trait Report: std::fmt::Display {
+    fn is_idle(&self) -> bool;
+
+    /// Whether the caller may have expected more than its counts show.
+    fn needs_a_word(&self) -> bool {
+        self.is_idle()
+    }
+
+    /// False if it left something alone that it should have done.
+    fn is_complete(&self) -> bool {
+        true
+    }
+
+    /// False for what does not make a table healthier: a dry run, a rollback.
+    fn is_upkeep(&self) -> bool {
+        true
+    }
+}
 
 /// What an operation works with.
 #[derive(Clone)]

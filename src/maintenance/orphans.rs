@@ -3,16 +3,22 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, TimeUnit, TimestampMillisecondType};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::retention::{FLINK_JOB, keeps_checkpoints};
-use super::words::{count, doubted, size, with_notes};
-use super::{Forecast, NOTHING_TO_DO, Worker};
+use super::words::{count, doubted, idle, size, with_notes};
+use super::{Forecast, Report, Worker};
+use crate::clock::display_ms;
+use crate::engine::scan::{Columns, Scan};
 use crate::error::{Kind, Result, err};
 use crate::format::manifest::Detail;
 use crate::format::manifest_list::ManifestFile;
 use crate::format::metadata;
+use crate::format::value::strict_cast;
 use crate::storage::{ListedFile, Location};
 use crate::table::reachable::{BATCH_FILES, Candidates, FileKind, Sorted};
 use crate::table::{Table, delete};
@@ -20,26 +26,42 @@ use crate::table::{Table, delete};
 const READS_AT_ONCE: usize = 8;
 const IGNORE_FOREIGN: &str = "icewright.ignore-foreign-metadata";
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Options {
     pub older_than_ms: i64,
     /// A folder inside the table's location.
     pub within: Option<Location>,
+    /// No other file may go.
+    pub among: Option<Arc<HashSet<Location>>>,
     pub dry_run: bool,
 }
 
 #[derive(Debug, Default)]
-pub struct Report {
-    files: usize,
-    bytes: u64,
+pub struct Removed {
+    pub files: usize,
+    pub bytes: u64,
+    pub listed: usize,
+    older_than_ms: i64,
     pub doubted: usize,
     dry_run: bool,
 }
 
-impl fmt::Display for Report {
+impl Report for Removed {
+    fn is_upkeep(&self) -> bool {
+        !self.dry_run
+    }
+
+    fn is_idle(&self) -> bool {
+        self.files == 0
+    }
+}
+
+impl fmt::Display for Removed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let main = match self.files {
-            0 => NOTHING_TO_DO.to_owned(),
+            0 => {
+                idle(format!("no file that the table does not reach is from before {}", display_ms(self.older_than_ms)))
+            }
             files => format!("{} {}", if self.dry_run { "would delete" } else { "deleted" }, count(files, "file")),
         };
         f.write_str(&with_notes(main, [(self.bytes > 0, size(self.bytes)), doubted(self.doubted)]))
@@ -57,7 +79,7 @@ pub async fn run(
     table: &Table,
     options: &Options,
     found: impl Fn(&Sorted) -> Result<()>,
-) -> Result<Report> {
+) -> Result<Removed> {
     let job = &worker.job;
     delete::check_gc_enabled(table)?;
     job.progress(table, "orphans: listing files");
@@ -68,7 +90,12 @@ pub async fn run(
     let mut listing = job.or_cancel(list(table, options, |_| true)).await?;
     job.or_cancel(check_metadata_files(table, std::mem::take(&mut listing.unknown_metadata))).await?;
     let shares = if listing.old_files > BATCH_FILES { (2 * listing.old_files / BATCH_FILES) as u64 } else { 1 };
-    let mut report = Report { dry_run: options.dry_run, ..Default::default() };
+    let mut report = Removed {
+        dry_run: options.dry_run,
+        older_than_ms: options.older_than_ms,
+        listed: listing.files,
+        ..Default::default()
+    };
     for share in (0..shares).filter(|_| listing.old_files > 0).collect::<Vec<_>>() {
         if shares > 1 {
             listing = job.or_cancel(list(table, options, |file| hasher.hash_one(file) % shares == share)).await?;
@@ -91,9 +118,31 @@ pub async fn run(
     Ok(report)
 }
 
+/// The files from before `older_than_ms`, by an inventory with the columns `file_path` and `last_modified`.
+pub async fn listed_in(worker: &Worker, inventory: &Table, older_than_ms: i64) -> Result<HashSet<Location>> {
+    let (schema, scan) = (inventory.metadata.current_schema(), Scan::new(&worker.engine, inventory)?);
+    let columns = Columns::new(&[schema.find("file_path")?.clone(), schema.find("last_modified")?.clone()])?;
+    if !(columns.schema.field(0).data_type().is_string() && columns.schema.field(1).data_type().is_temporal()) {
+        return Err(err!(BadValue, "file_path must be a string, and last_modified a timestamp"));
+    }
+    let mut rows = scan.rows(scan.files(inventory.snapshot_or_current(None)?, None).await?, &columns, |_| true);
+    let mut old = HashSet::new();
+    while let Some(batch) = rows.try_next().await? {
+        let times = strict_cast(batch.column(1), &DataType::Timestamp(TimeUnit::Millisecond, None))?;
+        let files = batch.column(0).as_string::<i32>().iter().zip(times.as_primitive::<TimestampMillisecondType>());
+        old.extend(
+            files.filter_map(|(path, ms)| {
+                Location::parse(path.filter(|_| ms.is_some_and(|ms| ms < older_than_ms))?).ok()
+            }),
+        );
+    }
+    Ok(old)
+}
+
 #[derive(Default)]
 struct Listing {
     candidates: Candidates,
+    files: usize,
     old_files: usize,
     /// Metadata files, of any age, that the table's log does not have.
     unknown_metadata: Vec<Location>,
@@ -103,8 +152,7 @@ struct Listing {
 
 async fn list(table: &Table, options: &Options, in_share: impl Fn(&Location) -> bool) -> Result<Listing> {
     let (metadata, home) = (&table.metadata, table.location()?);
-    let logged = metadata.metadata_log.iter().map(|entry| &entry.metadata_file).chain(&table.metadata_location);
-    let logged: HashSet<Location> = logged.map(|path| Location::parse(path)).collect::<Result<_>>()?;
+    let logged: HashSet<Location> = table.versions().map(|path| Location::parse(path)).collect::<Result<_>>()?;
     let streams = keeps_checkpoints(metadata)?;
     let flink_jobs: HashSet<&String> =
         metadata.snapshots.iter().filter_map(|snapshot| snapshot.summary.get(FLINK_JOB)).filter(|_| streams).collect();
@@ -112,6 +160,7 @@ async fn list(table: &Table, options: &Options, in_share: impl Fn(&Location) -> 
     let (mut listing, mut files) = (Listing::default(), table.storage.list(&home)?);
     while let Some(ListedFile { location, size_bytes, modified_ms }) = files.try_next().await? {
         let (name, Some(path)) = (location.name(), home.below(&location)) else { continue };
+        listing.files += 1;
         // Hadoop's rule, except that a partition's folder may start with anything.
         let hidden = path.split('/').any(|part| part.starts_with(['.', '_']) && !part.contains('='));
         if [".metadata.json", ".metadata.json.gz"].iter().any(|suffix| name.ends_with(suffix))
@@ -128,7 +177,8 @@ async fn list(table: &Table, options: &Options, in_share: impl Fn(&Location) -> 
         }
         // A store that does not know a file's time says 0.
         let old = (1..options.older_than_ms).contains(&modified_ms);
-        let wanted = options.within.as_ref().is_none_or(|folder| folder.contains(&location));
+        let wanted = options.within.as_ref().is_none_or(|folder| folder.contains(&location))
+            && options.among.as_ref().is_none_or(|files| files.contains(&location));
         if old && wanted && !hidden && !path.is_empty() && name != "version-hint.text" && in_share(&location) {
             listing.old_files += 1;
             if listing.candidates.len() < BATCH_FILES {

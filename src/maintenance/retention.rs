@@ -18,14 +18,19 @@ pub struct Retention {
     pub retain_last: Option<NonZeroU32>,
     /// These are exempt from the age rule.
     pub snapshot_ids: Vec<i64>,
-    /// Without `older_than_ms`: never less than the default age, and a day's grace.
-    pub cautious: bool,
+    /// Without `older_than_ms`: the age that a snapshot must have, however little the table asks for.
+    pub least_age_ms: Option<i64>,
+    /// Without `older_than_ms`: a snapshot stays for a day after it was replaced.
+    pub grace: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Expiring {
     pub snapshots: HashSet<i64>,
     pub refs: Vec<String>,
+    pub threshold_ms: i64,
+    /// Snapshots from before the threshold, whether they expire or not.
+    pub old: usize,
     /// Snapshots that only the day's grace keeps.
     pub in_grace: usize,
     /// Snapshots that only a streaming job's checkpoint keeps.
@@ -37,9 +42,13 @@ pub fn keeps_checkpoints(metadata: &Metadata) -> Result<bool> {
 }
 
 impl Retention {
+    pub fn routine() -> Self {
+        Self { least_age_ms: Some(DEFAULT_AGE_MS), grace: true, ..Self::default() }
+    }
+
     pub fn apply(&self, metadata: &Metadata, now_ms: i64) -> Result<Expiring> {
-        let table_age_ms = metadata.property("history.expire.max-snapshot-age-ms")?.unwrap_or(DEFAULT_AGE_MS);
-        let age_ms = if self.cautious { table_age_ms.max(DEFAULT_AGE_MS) } else { table_age_ms };
+        let table_age_ms: Option<i64> = metadata.property("history.expire.max-snapshot-age-ms")?;
+        let age_ms = table_age_ms.max(self.least_age_ms).unwrap_or(DEFAULT_AGE_MS);
         let threshold_ms = self.older_than_ms.unwrap_or(now_ms.saturating_sub(age_ms));
         let retain_last =
             self.retain_last.or(metadata.property("history.expire.min-snapshots-to-keep")?).map_or(1, NonZeroU32::get);
@@ -59,6 +68,7 @@ impl Retention {
         };
         let mut due: HashSet<i64> =
             metadata.snapshots.iter().filter(is_due).map(|snapshot| snapshot.snapshot_id).collect();
+        (expiring.threshold_ms, expiring.old) = (threshold_ms, due.len());
         let mut keep = |ids: &mut dyn Iterator<Item = i64>| ids.filter(|id| due.remove(id)).count();
         keep(&mut refs.iter().map(|(_, target)| target.snapshot_id));
         let branches = refs.iter().map(|(_, target)| target).filter(|target| target.kind == RefKind::Branch);
@@ -71,11 +81,11 @@ impl Retention {
                 .filter(|(depth, snapshot)| *depth < last || snapshot.timestamp_ms >= since_ms);
             keep(&mut retained.map(|(_, snapshot)| snapshot.snapshot_id));
         }
-        if self.cautious && self.older_than_ms.is_none() {
+        if self.grace && self.older_than_ms.is_none() {
             expiring.in_grace = keep(
                 &mut replaced_at(metadata)
                     .into_iter()
-                    .filter(|(_, at_ms)| *at_ms > now_ms - GRACE_MS)
+                    .filter(|(id, at_ms)| *at_ms > now_ms - GRACE_MS && !self.snapshot_ids.contains(id))
                     .map(|(id, _)| id),
             );
         }

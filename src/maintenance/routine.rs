@@ -1,6 +1,6 @@
 //! The operations in their fixed order, on one table.
 
-use super::{Forecast, Retention, Worker, compact, expire, manifests, orphans, stats};
+use super::{Forecast, Report, Retention, Worker, compact, expire, manifests, orphans, stats};
 use crate::error::{Kind, Result, err};
 use crate::table::Table;
 
@@ -36,7 +36,7 @@ impl Operation {
         }
         match self {
             Self::Compact => compact::forecast(worker, table, &compact::Options::routine()).await,
-            Self::Manifests => manifests::forecast(table, None).await,
+            Self::Manifests => manifests::forecast(table, &manifests::Options::Small).await,
             Self::Stats => stats::forecast(table, &stats::Options::default()),
             Self::Snapshots(retention) => expire::forecast(worker, table, retention).await,
             Self::Orphans(options) => orphans::forecast(worker, table, options).await,
@@ -58,7 +58,7 @@ impl Operation {
                     None => report.to_string(),
                 }
             }
-            Self::Manifests => manifests::run(worker, table, None).await?.to_string(),
+            Self::Manifests => manifests::run(worker, table, &manifests::Options::Small).await?.to_string(),
             Self::Stats => stats::run(worker, table, &stats::Options::default()).await?.to_string(),
             Self::Snapshots(retention) => expire::run(worker, table, retention).await?.to_string(),
             Self::Orphans(options) => orphans::run(worker, table, options, |_| Ok(())).await?.to_string(),

@@ -4,25 +4,23 @@ use std::collections::HashMap;
 use std::fmt;
 
 use bytes::Bytes;
-use iceberg::io::FileIO;
-use iceberg::puffin::{APACHE_DATASKETCHES_THETA_V1, Blob, CREATED_BY_PROPERTY, CompressionCodec, PuffinWriter};
+use iceberg::puffin::{APACHE_DATASKETCHES_THETA_V1, Blob, CompressionCodec};
 use iceberg::spec::NestedFieldRef;
 use serde_json::{Value as Json, json};
 
-use super::words::count;
-use super::{Forecast, NOTHING_TO_DO, Worker};
+use super::words::{NO_SNAPSHOT, count, idle};
+use super::{Forecast, Report, Worker};
 use crate::engine::scan::{Columns, Scan};
 use crate::engine::sketch::sketch;
 use crate::error::{Result, err};
-use crate::format::metadata::{MAIN, Snapshot, StatisticsFile};
+use crate::format::metadata::{Snapshot, StatisticsFile};
+use crate::format::puffin;
 use crate::format::update::{Change, Update};
+use crate::storage::Location;
 use crate::table::delete::Drafts;
 use crate::table::{Commit, Table, has_current_statistics};
 
 const ZSTD_LEVEL: u8 = 3;
-/// A footer is its payload between a magic number and a length, flags and the magic number again.
-const FOOTER_TAIL_BYTES: usize = 12;
-const MAGIC_BYTES: usize = 4;
 
 #[derive(Debug, Default)]
 pub struct Options {
@@ -33,21 +31,33 @@ pub struct Options {
 }
 
 #[derive(Debug, Default)]
-pub struct Report {
+pub struct Computed {
     pub path: Option<String>,
-    columns: usize,
+    /// The columns, partitions or files that the run dealt with.
+    pub items: usize,
+    pub(super) details: String,
 }
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.path {
-            Some(_) => write!(f, "counted the distinct values of {}", count(self.columns, "column")),
-            None => f.write_str(NOTHING_TO_DO),
-        }
+impl Computed {
+    pub(super) fn idle(why: &str) -> Self {
+        Self { details: idle(why), ..Self::default() }
     }
 }
 
-fn plan<'a>(table: &'a Table, options: &Options) -> Result<Option<(&'a Snapshot, Vec<NestedFieldRef>)>> {
+impl Report for Computed {
+    fn is_idle(&self) -> bool {
+        self.items == 0
+    }
+}
+
+impl fmt::Display for Computed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.details)
+    }
+}
+
+/// What to count, or else why there is nothing to do.
+fn plan<'a>(table: &'a Table, options: &Options) -> Result<Result<(&'a Snapshot, Vec<NestedFieldRef>), &'static str>> {
     let (metadata, schema) = (&table.metadata, table.metadata.current_schema());
     let countable = schema
         .columns()?
@@ -63,56 +73,82 @@ fn plan<'a>(table: &'a Table, options: &Options) -> Result<Option<(&'a Snapshot,
         }
         columns.retain(|column| names.iter().any(|name| column.name.eq_ignore_ascii_case(name)));
     }
-    let snapshot = match options.snapshot_id {
-        Some(id) => {
-            Some(metadata.snapshot(id).ok_or_else(|| err!(BadValue, "snapshot_id: {table} has no snapshot {id}"))?)
+    Ok(match table.snapshot_or_current(options.snapshot_id)? {
+        None => Err(NO_SNAPSHOT),
+        Some(_) if columns.is_empty() => Err("no column has a primitive type"),
+        Some(snapshot) if !options.always && has_current_statistics(metadata, snapshot) => {
+            Err("the statistics are current")
         }
-        None => metadata.head(MAIN),
-    };
-    let due =
-        |snapshot: &&Snapshot| !columns.is_empty() && (options.always || !has_current_statistics(metadata, snapshot));
-    Ok(snapshot.filter(due).map(|snapshot| (snapshot, columns)))
+        Some(snapshot) => Ok((snapshot, columns)),
+    })
 }
 
 pub fn forecast(table: &Table, options: &Options) -> Result<Forecast> {
     Ok(match plan(table, options)? {
-        Some((snapshot, columns)) => Forecast {
+        Ok((snapshot, columns)) => Forecast {
             files: snapshot.total("total-data-files").unwrap_or(0),
             bytes: snapshot.total("total-files-size").unwrap_or(0),
             details: format!("would count the distinct values of {}", count(columns.len(), "column")),
         },
-        None => Forecast { details: NOTHING_TO_DO.to_owned(), ..Default::default() },
+        Err(why) => Forecast { details: idle(why), ..Default::default() },
     })
 }
 
-pub async fn run(worker: &Worker, table: &Table, options: &Options) -> Result<Report> {
-    let Some((snapshot, columns)) = plan(table, options)? else { return Ok(Report::default()) };
+pub async fn run(worker: &Worker, table: &Table, options: &Options) -> Result<Computed> {
+    let (snapshot, columns) = match plan(table, options)? {
+        Ok(plan) => plan,
+        Err(why) => return Ok(Computed::idle(why)),
+    };
     worker.job.progress(table, "stats: reading the table");
     let (bytes, rest) = worker.job.or_cancel(compute(worker, table, snapshot, &columns)).await?;
-    let snapshot_id = snapshot.snapshot_id;
+    let (snapshot_id, drafts) = (snapshot.snapshot_id, Drafts::default());
     let path = format!("{}/{snapshot_id}-{}.stats", table.metadata.metadata_folder(), uuid::Uuid::new_v4());
-    let statistics = StatisticsFile { snapshot_id, statistics_path: path.clone(), rest: serde_json::from_value(rest)? };
-
-    let drafts = Drafts::default();
-    let register = async {
-        let location = drafts.add(&path)?;
-        table.storage.write(&location, bytes).await?;
-        let mut commit = Commit::new(&worker.job, table);
-        loop {
-            let base = commit.base().await?;
-            if base.metadata.snapshot(snapshot_id).is_none() {
-                return Err(err!(Conflict, "snapshot {snapshot_id} was expired meanwhile"));
-            }
-            drafts.keep(std::slice::from_ref(&location));
-            let update = Update::SetStatistics { snapshot_id, statistics: statistics.clone() };
-            if commit.send(&base, &Change::new(&base.metadata, [], vec![update])).await? {
-                return Ok(());
-            }
-        }
+    let write = async {
+        table.storage.write(&drafts.add(&path)?, bytes).await?;
+        Ok(StatisticsFile { snapshot_id, statistics_path: path.clone(), rest: serde_json::from_value(rest)? })
     };
-    let outcome = register.await;
+    register(worker, table, &drafts, write, |statistics| Update::SetStatistics { snapshot_id, statistics }).await?;
+    let details = format!("counted the distinct values of {}", count(columns.len(), "column"));
+    Ok(Computed { path: Some(path), items: columns.len(), details })
+}
+
+/// Writes a statistics file as one of `drafts`, and commits the update that names it.
+pub(super) async fn register(
+    worker: &Worker,
+    table: &Table,
+    drafts: &Drafts,
+    write: impl Future<Output = Result<StatisticsFile>>,
+    update: impl Fn(StatisticsFile) -> Update,
+) -> Result<()> {
+    let commit = async {
+        let file = write.await?;
+        let change = |base: &Table| {
+            if base.metadata.snapshot(file.snapshot_id).is_none() {
+                return Err(err!(Conflict, "snapshot {} was expired meanwhile", file.snapshot_id));
+            }
+            drafts.keep(&[Location::parse(&file.statistics_path)?]);
+            Ok((Change::new(&base.metadata, [], vec![update(file.clone())]), ()))
+        };
+        Commit::change(&worker.job, table, change).await
+    };
+    let outcome = commit.await;
     drafts.discard(&table.storage).await;
-    outcome.map(|()| Report { path: Some(path), columns: columns.len() })
+    outcome
+}
+
+/// Unregisters the statistics of every snapshot. Their files are left to orphan removal.
+pub async fn drop_all(worker: &Worker, table: &Table) -> Result<Computed> {
+    let change = |base: &Table| {
+        let files = &base.metadata.statistics;
+        let updates = files.iter().map(|file| Update::RemoveStatistics { snapshot_id: file.snapshot_id });
+        Ok((Change::new(&base.metadata, [], updates.collect()), files.len()))
+    };
+    Ok(match Commit::change(&worker.job, table, change).await? {
+        0 => Computed::idle("the table has no statistics"),
+        items => {
+            Computed { path: None, items, details: format!("dropped the statistics of {}", count(items, "snapshot")) }
+        }
+    })
 }
 
 /// The Puffin file, and what the table's metadata says about it.
@@ -125,10 +161,7 @@ async fn compute(
     let scan = Scan::new(&worker.engine, table)?;
     let sketches = sketch(&scan, scan.files(Some(snapshot), None).await?, &Columns::new(columns)?).await?;
 
-    let (memory, name) = (FileIO::new_with_memory(), "memory:/stats");
-    let creator = HashMap::from([(CREATED_BY_PROPERTY.to_owned(), format!("Icewright {}", env!("CARGO_PKG_VERSION")))]);
-    let mut puffin = PuffinWriter::new(&memory.new_output(name)?, creator, false).await?;
-    let mut described = Vec::new();
+    let (mut blobs, mut described) = (Vec::new(), Vec::new());
     for (column, sketch) in columns.iter().zip(sketches) {
         let properties = HashMap::from([("ndv".to_owned(), (sketch.estimate() as u64).to_string())]);
         described.push(json!({
@@ -143,15 +176,10 @@ async fn compute(
             .fields(vec![column.id])
             .properties(properties);
         let blob = blob.snapshot_id(snapshot.snapshot_id).sequence_number(snapshot.sequence()).data(sketch.serialize());
-        puffin.add(blob.build(), CompressionCodec::Zstd(ZSTD_LEVEL)).await?;
+        blobs.push(blob.build());
     }
-    puffin.close().await?;
-    let bytes = memory.new_input(name)?.read().await?;
-    let payload = bytes
-        .last_chunk::<FOOTER_TAIL_BYTES>()
-        .and_then(|tail| tail.first_chunk())
-        .map_or(0, |length| u32::from_le_bytes(*length));
-    let footer_bytes = MAGIC_BYTES + payload as usize + FOOTER_TAIL_BYTES;
+    let bytes = puffin::write(blobs, CompressionCodec::Zstd(ZSTD_LEVEL)).await?;
+    let footer_bytes = puffin::footer_bytes(&bytes);
     let rest = json!({"file-size-in-bytes": bytes.len(), "file-footer-size-in-bytes": footer_bytes, "blob-metadata": described});
     Ok((bytes, rest))
 }

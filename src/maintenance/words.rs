@@ -1,6 +1,12 @@
-//! Numbers as reports say them.
+//! What reports have in common.
 
 use std::fmt::Display;
+
+pub const NO_SNAPSHOT: &str = "the table has no snapshot";
+
+pub fn idle(why: impl Display) -> String {
+    format!("nothing to do ({why})")
+}
 
 /// `1 file`, `2 files`.
 pub fn count(number: impl Display, noun: &str) -> String {

@@ -37,10 +37,10 @@ impl Arguments {
         let (mut values, mut seen, mut named) = (HashMap::new(), Vec::new(), false);
         for (index, (name, value)) in given.into_iter().enumerate() {
             named |= name.is_some();
-            let (name, of) = match name {
+            let (name, of, _) = match name {
                 Some(name) => procedure.parameter(&name).ok_or_else(|| {
                     err!(NoProcedure, "{} has no argument \"{name}\"", procedure.name)
-                        .suggest(&name, procedure.parameters.iter().map(|(name, _)| name))
+                        .suggest(&name, procedure.parameters.iter().map(|(name, ..)| name))
                 })?,
                 None if named => {
                     return Err(err!(Syntax, "argument {} is positional, and follows a named one", index + 1));
@@ -57,8 +57,8 @@ impl Arguments {
                 values.insert(*name, convert(value, *of, zone).context(|| name)?);
             }
         }
-        match procedure.parameters.iter().take(procedure.required).find(|(name, _)| !values.contains_key(name)) {
-            Some((name, _)) => Err(err!(BadValue, "{} needs the argument {name}", procedure.name)),
+        match procedure.parameters.iter().take(procedure.required).find(|(name, ..)| !values.contains_key(name)) {
+            Some((name, ..)) => Err(err!(BadValue, "{} needs the argument {name}", procedure.name)),
             None => Ok(Self(values)),
         }
     }
@@ -107,11 +107,25 @@ impl Bound {
     }
 }
 
+impl Given {
+    /// In milliseconds, by the rules of a timestamp argument.
+    pub fn instant(self, zone: Tz) -> Result<i64> {
+        Ok(convert(self, Type::Timestamp, zone)?.number().unwrap_or_default())
+    }
+}
+
 fn convert(given: Given, of: Type, zone: Tz) -> Result<Bound> {
     let item = if of == Type::TextArray { Type::Text } else { Type::BigInt };
     match (given, of) {
         (Given::Array(items), Type::TextArray | Type::BigIntArray) => {
             items.iter().map(|value| scalar(value, item, zone)).collect::<Result<_>>().map(Bound::Array)
+        }
+        // A client without arrays sends `{1,2}` or `1,2`.
+        (Given::Scalar(ref value), Type::TextArray | Type::BigIntArray)
+            if let Some(Some(text)) = value.try_as_str() =>
+        {
+            let items = text.trim().trim_matches(['{', '}']).split(',').map(|item| item.trim().trim_matches('"'));
+            convert(Given::Array(items.filter(|item| !item.is_empty()).map(Into::into).collect()), of, zone)
         }
         (Given::Map(items), Type::TextMap) => match items.as_chunks() {
             (pairs, []) if !items.iter().any(ScalarValue::is_null) => {
@@ -155,7 +169,11 @@ fn scalar(value: &ScalarValue, of: Type, zone: Tz) -> Result<Bound> {
         (Type::Boolean, _) if text.is_some() || given == DataType::Boolean => {
             cast(DataType::Boolean).map(|value| Bound::Boolean(value == true.into()))
         }
-        (Type::Integer | Type::BigInt, _) if text.is_some() || given.is_integer() => number(of.arrow()),
+        (Type::Integer | Type::BigInt, _)
+            if text.is_some() || given.is_integer() || matches!(given, DataType::Decimal128(_, 0)) =>
+        {
+            number(of.arrow())
+        }
         _ => None,
     };
     bound.ok_or_else(|| err!(BadValue, "\"{value}\" is not {}", expected(of)))

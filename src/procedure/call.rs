@@ -5,20 +5,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
 
 use super::{Arguments, Procedure};
 use crate::catalog::{Source, Sources, TableName};
 use crate::clock::{Clock, DAY_MS, display_ms};
 use crate::config::Config;
-use crate::engine::{Engine, Names};
+use crate::engine::{Engine, batch_of};
 use crate::error::{Context, Result, err};
 use crate::job::{Event, Job, Jobs, Leases};
-use crate::maintenance::{Forecast, Worker};
+use crate::maintenance::{Forecast, Worker, orphans};
 use crate::state::State;
 use crate::storage::Location;
-use crate::table::{Neighbours, Table};
+use crate::table::{Names, Neighbours, Table};
 
 const DEFAULT_ORPHAN_AGE_MS: i64 = 3 * DAY_MS;
 const LEAST_ORPHAN_AGE_MS: i64 = DAY_MS;
@@ -72,6 +71,7 @@ pub struct Call {
     pub explain: bool,
     pub retention_check: bool,
     pub fail_on_error: bool,
+    pub time_zone: String,
     pub names: Names,
     pub services: Arc<Services>,
     pub worker: Worker,
@@ -87,13 +87,7 @@ impl Call {
         if rows.is_empty() {
             return Ok(());
         }
-        let schema = self.procedure.schema(self.explain);
-        let column = |(index, field): (usize, &arrow::datatypes::FieldRef)| {
-            let values = ScalarValue::iter_to_array(rows.iter().map(|row| row[index].clone()))?;
-            crate::format::value::strict_cast(&values, field.data_type())
-        };
-        let columns = schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?;
-        self.send(Event::Rows(RecordBatch::try_new(schema, columns)?));
+        self.send(Event::Rows(batch_of(&self.procedure.schema(self.explain), rows)?));
         Ok(())
     }
 
@@ -129,6 +123,18 @@ impl Call {
         outcome
     }
 
+    /// Notes how a table's maintenance went, for `system.table_health`.
+    pub(super) async fn record(&self, source: &Source, name: &TableName, succeeded: bool) {
+        let success_ms = succeeded.then(|| self.worker.job.clock.now_ms());
+        if let Err(error) = self.services.state.record_outcome(&format!("{source:?}.{name}"), success_ms).await {
+            tracing::warn!(%error, "cannot record an outcome");
+        }
+    }
+
+    pub(super) fn ago(&self, age_ms: i64) -> i64 {
+        self.worker.job.clock.now_ms().saturating_sub(age_ms)
+    }
+
     pub(super) fn retain_last(&self, name: &str) -> Result<Option<NonZeroU32>> {
         let checked = |count: i64| {
             let positive = u32::try_from(count).ok().and_then(NonZeroU32::new);
@@ -137,10 +143,10 @@ impl Call {
         self.arguments.number(name).map(checked).transpose()
     }
 
-    /// A file that is younger than a running write may belong to it.
-    pub(super) fn orphan_threshold(&self, name: &str) -> Result<i64> {
+    /// Checks the threshold that the argument `name` gave. A file that is younger than a running write may belong to it.
+    pub(super) fn orphan_options(&self, name: &str, threshold_ms: Option<i64>) -> Result<orphans::Options> {
+        let threshold_ms = threshold_ms.unwrap_or(self.ago(DEFAULT_ORPHAN_AGE_MS));
         let now_ms = self.worker.job.clock.now_ms();
-        let Some(threshold_ms) = self.arguments.number(name) else { return Ok(now_ms - DEFAULT_ORPHAN_AGE_MS) };
         let (age_ms, shown) = (now_ms.saturating_sub(threshold_ms), display_ms(threshold_ms));
         let danger = "the files of a write in progress could be deleted";
         if age_ms < 0 {
@@ -153,7 +159,7 @@ impl Call {
         if age_ms < DEFAULT_ORPHAN_AGE_MS {
             self.send(Event::Warning(format!("{name} ({shown}) is less than 3 days ago: {danger}")));
         }
-        Ok(threshold_ms)
+        Ok(orphans::Options { older_than_ms: threshold_ms, ..Default::default() })
     }
 }
 

@@ -1,199 +1,109 @@
-//! Denodo's procedures: every operation, on every matching table of a data source.
+//! Denodo's procedures for one table. A failure of the work is a row, and a bad argument is an error.
 
-use std::sync::Arc;
+use futures::FutureExt;
 
-use futures::{FutureExt, StreamExt, stream};
-
-use super::call::name_columns;
-use super::{Call, Fields, Procedure, Type};
-use crate::catalog::{Source, TableName, globs};
-use crate::config::{EMBEDDED_DATABASE, EMBEDDED_NAME};
-use crate::error::{Context, Error, Kind, Result, err};
+use super::Type::{BigInt, Boolean, Text, Timestamp};
+use super::single::{ORPHANS_OLDER_THAN, RETAIN_LAST, SNAPSHOT_IDS};
+use super::{Call, Columns, Parameter, Procedure};
+use crate::error::{Kind, Result, err};
 use crate::job::Event;
-use crate::maintenance::routine::{self, Operation, Outcome};
-use crate::maintenance::{Forecast, Retention, count, orphans};
+use crate::maintenance::Retention;
+use crate::maintenance::rollback::Target;
 use crate::table::Table;
 
-const TABLES_AT_ONCE: usize = 4;
-const FOR_CONTROL_TABLES: &str = "OPTIMIZE_LAKEHOUSE_ACCELERATOR_CACHE_TABLES";
-const FOR_DATA_TABLES: &str = "OPTIMIZE_LAKEHOUSE_ACCELERATOR_ICEBERG_VIEWS";
-
-const PARAMETERS: Fields = &[
-    ("lakehouse_accelerator_data_source_database", Type::Text),
-    ("lakehouse_accelerator_data_source_name", Type::Text),
-    ("compute_stats", Type::Boolean),
-    ("compact_data_files", Type::Boolean),
-    ("optimize_manifests", Type::Boolean),
-    ("remove_orphan_files", Type::Boolean),
-    ("remove_orphan_files_older_than", Type::Timestamp),
-    ("remove_snapshots", Type::Boolean),
-    ("remove_snapshots_older_than", Type::Timestamp),
-    ("remove_snapshots_retain_last", Type::Integer),
-    ("schema_name", Type::Text),
-    ("table_name", Type::Text),
-];
-const COLUMNS: Fields = &[
-    ("catalog", Type::Text),
-    ("schema", Type::Text),
-    ("table", Type::Text),
-    ("status", Type::Integer),
-    ("details", Type::Text),
-];
+const SCHEMA: Parameter = ("database_name", Text, "`[catalog.]schema`.");
+const VIEW: Parameter = ("view_name", Text, "The table.");
+const SUCCESS: Columns = &[("success", Boolean), ("error_description", Text)];
 
 pub const PROCEDURES: &[Procedure] = &[
     Procedure {
-        name: FOR_CONTROL_TABLES,
-        parameters: PARAMETERS.split_at(10).0,
-        required: 0,
-        columns: COLUMNS,
-        run: |call| sweep(call, true).boxed(),
+        name: "REMOVE_ICEBERG_VIEW_SNAPSHOTS",
+        about: "Removes old snapshots, and deletes the files that only they reach.",
+        parameters: &[SCHEMA, VIEW, ("older_than", Timestamp, super::sweep::SNAPSHOT_AGE), RETAIN_LAST, SNAPSHOT_IDS],
+        required: 2,
+        columns: SUCCESS,
+        changes: true,
+        run: |call| remove_snapshots(call).boxed(),
     },
     Procedure {
-        name: FOR_DATA_TABLES,
-        parameters: PARAMETERS,
-        required: 0,
-        columns: COLUMNS,
-        run: |call| sweep(call, false).boxed(),
+        name: "REMOVE_ICEBERG_VIEW_ORPHAN_FILES",
+        about: "Deletes the old files that the table does not reach. The name is Denodo's, and the signature is Icewright's.",
+        parameters: &[SCHEMA, VIEW, ORPHANS_OLDER_THAN],
+        required: 2,
+        columns: SUCCESS,
+        changes: true,
+        run: |call| remove_orphan_files(call).boxed(),
+    },
+    Procedure {
+        name: "COMPUTE_SOURCE_TABLE_STATS",
+        about: "Counts each column's distinct values. The name is Denodo's, and the signature is Icewright's.",
+        parameters: &[SCHEMA, VIEW],
+        required: 2,
+        columns: SUCCESS,
+        changes: true,
+        run: |call| async move { send_success(&call, call.count_distinct(&view(&call).await?).await) }.boxed(),
+    },
+    Procedure {
+        name: "ROLLBACK_ICEBERG_VIEW_TO_SNAPSHOT",
+        about: "Makes an earlier snapshot current. It takes exactly one of `snapshot_id` and `rollback_to_instant`.",
+        parameters: &[
+            SCHEMA,
+            VIEW,
+            ("snapshot_id", BigInt, "An ancestor of the current snapshot."),
+            ("rollback_to_instant", Timestamp, "The last ancestor from this instant or before."),
+        ],
+        required: 2,
+        columns: &[("snapshot_id", BigInt), ("committed_at", Timestamp), ("error", Boolean), ("status", Text)],
+        changes: true,
+        run: |call| rollback(call).boxed(),
     },
 ];
 
-fn operations(call: &Call) -> Result<Vec<Operation>> {
-    let wants = |name, default| call.arguments.boolean(name).unwrap_or(default);
-    let retention = Retention {
-        older_than_ms: call.arguments.number("remove_snapshots_older_than"),
-        retain_last: call.retain_last("remove_snapshots_retain_last")?,
-        snapshot_ids: Vec::new(),
-        cautious: true,
-    };
-    let orphans = wants("remove_orphan_files", true)
-        .then(|| call.orphan_threshold("remove_orphan_files_older_than"))
-        .transpose()?;
-    let operations = [
-        wants("compact_data_files", true).then_some(Operation::Compact),
-        wants("optimize_manifests", true).then_some(Operation::Manifests),
-        wants("compute_stats", false).then_some(Operation::Stats),
-        wants("remove_snapshots", true).then_some(Operation::Snapshots(retention)),
-        orphans
-            .map(|older_than_ms| Operation::Orphans(orphans::Options { older_than_ms, within: None, dry_run: false })),
-    ];
-    Ok(operations.into_iter().flatten().collect())
+async fn view(call: &Call) -> Result<Table> {
+    let text = |name| call.arguments.text(name).unwrap_or_default();
+    let parts: Vec<String> = text("database_name").split('.').chain([text("view_name")]).map(str::to_owned).collect();
+    call.checked(call.names.table(&parts)).await
 }
 
-async fn sweep(call: Call, control: bool) -> Result<()> {
-    let text = |name, default| call.arguments.text(name).unwrap_or(default);
-    let database = text("lakehouse_accelerator_data_source_database", EMBEDDED_DATABASE);
-    let source =
-        call.services.sources.by_name(database, text("lakehouse_accelerator_data_source_name", EMBEDDED_NAME))?;
-    let (schema, table) = (text("schema_name", "*"), text("table_name", "*"));
-    let (schemas, tables) = (globs(&[schema]).context(|| "schema_name")?, globs(&[table]).context(|| "table_name")?);
-    let operations = operations(&call)?;
-    if !call.explain {
-        source.check_writable()?;
-    }
-
-    let mut names = match call.worker.job.or_cancel(source.list()).await {
-        Ok(names) => names,
-        Err(error) if error.kind == Kind::Cancelled => return Err(error),
+/// Sends the row that `row` makes of the report, or of the cause of the failure.
+fn send_outcome<R, const N: usize>(
+    call: &Call,
+    outcome: Result<Option<R>>,
+    row: impl Fn(Result<R, &str>) -> [datafusion::common::ScalarValue; N],
+) -> Result<()> {
+    match outcome {
+        Ok(report) => call.send_rows(report.map(|report| row(Ok(report))).as_slice()),
+        Err(error) if call.explain || matches!(error.kind, Kind::Cancelled | Kind::BadValue) => Err(error),
         Err(error) => {
-            report(&call, source, &TableName::new("", ""), &failure("load", &error))?;
-            return if call.fail_on_error { Err(error) } else { Ok(()) };
+            call.send(Event::Failure);
+            call.send_rows(&[row(Err(&error.message))])?;
+            if call.fail_on_error { Err(error) } else { Ok(()) }
         }
-    };
-    names.retain(|name| {
-        source.is_control_table(name) == control && schemas.is_match(name.schema()) && tables.is_match(&name.name)
-    });
-    if names.is_empty() {
-        let patterns = source.config.control_tables.join(", ");
-        let message = match control {
-            true => format!(
-                "no table of {source:?} matches the control_tables [{patterns}]. For data tables, CALL {FOR_DATA_TABLES}()"
-            ),
-            false => format!(
-                "no data table of {source:?} matches {schema}.{table}. For the control_tables [{patterns}], CALL {FOR_CONTROL_TABLES}()"
-            ),
-        };
-        call.send(Event::Notice(message.clone()));
-        return if call.fail_on_error { Err(Error::new(Kind::NoTable, message)) } else { Ok(()) };
-    }
-
-    // Every table runs to its own safe stop, so no error here may drop another table's work.
-    let (total, call, operations) = (names.len(), &call, &operations[..]);
-    let one = |name: TableName| async move { maintain(call, source, &name, operations).await };
-    let outcomes: Vec<Result<Failure>> =
-        stream::iter(names).map(one).buffer_unordered(TABLES_AT_ONCE).boxed().collect().await;
-    let failures: Vec<String> = outcomes.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
-    // Most drivers drop the rows of a statement that fails, so the error repeats one.
-    match failures.first().filter(|_| call.fail_on_error) {
-        Some(first) => Err(err!(
-            Refused,
-            "maintenance failed on {} of {}, first on {first}",
-            failures.len(),
-            count(total, "table")
-        )),
-        None => Ok(()),
     }
 }
 
-/// A failed table's name and details.
-type Failure = Option<String>;
-
-fn failure(step: &str, error: &Error) -> Outcome {
-    Outcome { failed: true, details: format!("{step} failed: {error}") }
+fn send_success<R>(call: &Call, outcome: Result<Option<R>>) -> Result<()> {
+    send_outcome(call, outcome, |outcome| [outcome.is_ok().into(), outcome.err().into()])
 }
 
-/// Sends a table's rows.
-async fn maintain(call: &Call, source: &Arc<Source>, name: &TableName, operations: &[Operation]) -> Result<Failure> {
-    let load = async {
-        if source.is_shortcut(name) {
-            return Ok(Err(Table::SHORTCUT_BY_GLOB));
-        }
-        let table = Table::load(source, name).await?;
-        Ok(table.shortcut()?.map_or(Ok(table), Err))
-    };
-    let outcome = match call.worker.job.or_cancel(load).await {
-        Ok(Ok(table)) if call.explain => return explain(call, &table, operations).await,
-        Ok(Ok(table)) => {
-            let table = &table;
-            call.leased(table, |worker| async move { routine::run(&worker, table, operations).await })
-                .await
-                .map_err(|error| ("lease", error))
-        }
-        Ok(Err(why)) => Ok(Outcome { failed: false, details: format!("skipped: shortcut ({why})") }),
-        Err(error) => Err(("load", error)),
-    };
-    let outcome = match outcome {
-        Err((_, error)) if error.kind == Kind::Cancelled => return Err(error),
-        outcome => outcome.unwrap_or_else(|(step, error)| failure(step, &error)),
-    };
-    report(call, source, name, &outcome).map(|()| outcome.failed.then(|| format!("{name}: {}", outcome.details)))
+async fn remove_snapshots(call: Call) -> Result<()> {
+    let retention = call.retention(Retention::routine())?;
+    send_success(&call, call.expire(&view(&call).await?, &retention).await)
 }
 
-fn report(call: &Call, source: &Source, name: &TableName, Outcome { failed, details }: &Outcome) -> Result<()> {
-    if *failed {
-        call.send(Event::Failure);
-    }
-    if call.explain {
-        return call.send_forecast(source, name, "none", Forecast { details: details.clone(), ..Default::default() });
-    }
-    tracing::info!(catalog = ?source, table = ?name.to_string(), failed, ?details, "maintained");
-    let [catalog, schema, table] = name_columns(source, name);
-    call.send_rows(&[[catalog, schema, table, i32::from(*failed).into(), details.as_str().into()]])
+async fn remove_orphan_files(call: Call) -> Result<()> {
+    let options = call.orphan_options("older_than", call.arguments.number("older_than"))?;
+    send_success(&call, call.remove_orphans(&view(&call).await?, &options, |_| Ok(())).await)
 }
 
-async fn explain(call: &Call, table: &Table, operations: &[Operation]) -> Result<Failure> {
-    let mut failed = None;
-    for operation in operations {
-        let forecast = match call.worker.job.or_cancel(operation.forecast(&call.worker, table)).await {
-            Err(error) if error.kind == Kind::Cancelled => return Err(error),
-            Err(error) => {
-                failed.get_or_insert(format!("{}: {error}", table.name));
-                call.send(Event::Failure);
-                Forecast { details: failure(operation.name(), &error).details, ..Default::default() }
-            }
-            Ok(forecast) => forecast,
-        };
-        call.send_forecast(&table.source, &table.name, operation.name(), forecast)?;
-    }
-    call.worker.job.finished(table);
-    Ok(failed)
+async fn rollback(call: Call) -> Result<()> {
+    let by_time = call.arguments.number("rollback_to_instant").map(|ms| Target::Before(ms.saturating_add(1)));
+    let target = call.arguments.number("snapshot_id").map(Target::Ancestor).xor(by_time);
+    let target = target.ok_or_else(|| err!(BadValue, "give exactly one of snapshot_id and rollback_to_instant"))?;
+    send_outcome(&call, call.roll_back(&view(&call).await?, &target).await, |outcome| {
+        let current = outcome.as_ref().ok().map(|moved| &moved.current);
+        let status = outcome.as_ref().map_or_else(ToString::to_string, ToString::to_string);
+        let committed_at = super::timestamp::scalar(current.map(|snapshot| snapshot.timestamp_ms));
+        [current.map(|snapshot| snapshot.snapshot_id).into(), committed_at, outcome.is_err().into(), status.into()]
+    })
 }

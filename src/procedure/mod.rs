@@ -2,11 +2,18 @@
 
 mod bind;
 mod call;
+pub mod delta;
 mod denodo;
 mod options;
+#[cfg(test)]
+mod reference;
+mod single;
 mod spark;
+pub mod sql;
+mod sweep;
 mod system;
-mod timestamp;
+pub mod timestamp;
+pub mod trino;
 
 use std::sync::Arc;
 
@@ -15,6 +22,7 @@ use futures::future::BoxFuture;
 
 pub use bind::{Arguments, Given};
 pub use call::{Call, Services};
+pub use sweep::call_for;
 
 use crate::error::{Result, err};
 
@@ -42,23 +50,40 @@ impl Type {
             Self::BigIntArray => DataType::new_list(DataType::Int64, true),
         }
     }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Text => "text",
+            Self::Boolean => "boolean",
+            Self::Integer => "integer",
+            Self::BigInt => "bigint",
+            Self::Timestamp => "timestamptz",
+            Self::TextMap => "map",
+            Self::TextArray => "text[]",
+            Self::BigIntArray => "bigint[]",
+        }
+    }
 }
 
-/// Arguments or result columns, in order.
-pub type Fields = &'static [(&'static str, Type)];
+/// Its name, its type, and what the reference says of it.
+pub type Parameter = (&'static str, Type, &'static str);
+pub type Columns = &'static [(&'static str, Type)];
 
 #[derive(Debug)]
 pub struct Procedure {
-    /// With `system.` in front, where it is called so.
+    /// With `system.` in front, where it is called so. A statement's name is its syntax.
     pub name: &'static str,
-    pub parameters: Fields,
+    pub about: &'static str,
+    pub parameters: &'static [Parameter],
     /// How many of the first parameters have no default.
-    required: usize,
-    columns: Fields,
+    pub required: usize,
+    pub columns: Columns,
+    /// Then only an administrator may call it, and no query around it may look like a limit on it.
+    pub changes: bool,
     pub run: fn(Call) -> BoxFuture<'static, Result<()>>,
 }
 
-const EXPLAIN_COLUMNS: Fields = &[
+const EXPLAIN_COLUMNS: Columns = &[
     ("catalog", Type::Text),
     ("schema", Type::Text),
     ("table", Type::Text),
@@ -68,8 +93,19 @@ const EXPLAIN_COLUMNS: Fields = &[
     ("details", Type::Text),
 ];
 
-fn all() -> impl Iterator<Item = &'static Procedure> {
-    denodo::PROCEDURES.iter().chain(spark::PROCEDURES).chain(system::PROCEDURES)
+/// What CALL takes, each with its dialect.
+pub fn callable() -> impl Iterator<Item = (&'static str, &'static Procedure)> {
+    let all = [
+        ("Denodo", sweep::PROCEDURES),
+        ("Denodo", denodo::PROCEDURES),
+        ("Spark", spark::PROCEDURES),
+        ("Icewright", system::PROCEDURES),
+    ];
+    all.into_iter().flat_map(|(dialect, procedures)| procedures.iter().map(move |procedure| (dialect, procedure)))
+}
+
+pub fn schema_of(columns: Columns) -> SchemaRef {
+    Arc::new(Schema::new(columns.iter().map(|(name, of)| Field::new(*name, of.arrow(), true)).collect::<Vec<_>>()))
 }
 
 impl Procedure {
@@ -79,20 +115,32 @@ impl Procedure {
             [catalog, name @ ..] if name.len() == 2 => (Some(catalog), name.join(".")),
             name => (None, name.join(".")),
         };
-        let found = all().find(|procedure| procedure.name.eq_ignore_ascii_case(&name));
+        // `pg_catalog` lists a procedure that has no schema in `public`, and tools call it so.
+        let name = name.to_lowercase();
+        let name = name.strip_prefix("public.").unwrap_or(&name);
+        let found =
+            callable().map(|(_, procedure)| procedure).find(|procedure| procedure.name.eq_ignore_ascii_case(name));
         let missing = || {
             err!(NoProcedure, "the procedure {} does not exist", parts.join("."))
-                .suggest(&name, all().map(|known| known.name))
+                .suggest(name, callable().map(|(_, known)| known.name))
         };
         Ok((found.ok_or_else(missing)?, catalog))
     }
 
-    pub fn parameter(&self, name: &str) -> Option<&'static (&'static str, Type)> {
-        self.parameters.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))
+    pub fn parameter(&self, name: &str) -> Option<&'static Parameter> {
+        self.parameters.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name))
     }
 
     pub fn schema(&self, explain: bool) -> SchemaRef {
-        let columns = if explain { EXPLAIN_COLUMNS } else { self.columns };
-        Arc::new(Schema::new(columns.iter().map(|(name, of)| Field::new(*name, of.arrow(), true)).collect::<Vec<_>>()))
+        schema_of(if explain { EXPLAIN_COLUMNS } else { self.columns })
+    }
+
+    /// As `table text, spec_id integer`.
+    pub fn arguments_text(&self) -> String {
+        self.parameters.iter().map(|(name, of, _)| format!("{name} {}", of.name())).collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn result_text(&self) -> String {
+        self.columns.iter().map(|(name, of)| format!("{name} {}", of.name())).collect::<Vec<_>>().join(", ")
     }
 }

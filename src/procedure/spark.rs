@@ -1,34 +1,48 @@
 //! Spark's procedures: one operation on one table. A failure is an error.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::dialect::DatabricksDialect;
 use futures::FutureExt;
 
-use super::Type::{BigInt, BigIntArray, Boolean, Integer, Text, TextArray, TextMap, Timestamp};
-use super::{Call, Procedure, options};
+use super::Type::{BigInt, Boolean, Integer, Text, TextArray, TextMap, Timestamp};
+use super::single::{CLEAN_METADATA, ORPHANS_OLDER_THAN, RETAIN_LAST, SNAPSHOT_IDS, TABLE, WHERE};
+use super::{Call, Columns, Parameter, Procedure, options, sql};
 use crate::error::{Context, Result, err};
-use crate::format::manifest::Content;
 use crate::format::metadata::RefKind;
-use crate::job::Event;
-use crate::maintenance::{Forecast, Retention, Worker, compact, expire, manifests, orphans, stats};
+use crate::format::sort_order::Order;
+use crate::maintenance::compact::deletes;
+use crate::maintenance::rollback::Target;
+use crate::maintenance::stats::Computed;
+use crate::maintenance::{Forecast, Retention, manifests, orphans, partition_stats};
 use crate::storage::Location;
-use crate::table::Table;
-use crate::table::reachable::{FileKind, Sorted};
+use crate::table::define;
+
+const NO_EFFECT: &str = "Tunes Spark, and has no effect.";
+const OPTIONS: Parameter = ("options", TextMap, "See [Options](#options).");
+const SNAPSHOT: Parameter = ("snapshot_id", BigInt, "The current snapshot.");
+const MOVED: Columns = &[("previous_snapshot_id", BigInt), ("current_snapshot_id", BigInt)];
+pub(super) const DELETED: Columns = &[
+    ("deleted_data_files_count", BigInt),
+    ("deleted_position_delete_files_count", BigInt),
+    ("deleted_equality_delete_files_count", BigInt),
+    ("deleted_manifest_files_count", BigInt),
+    ("deleted_manifest_lists_count", BigInt),
+    ("deleted_statistics_files_count", BigInt),
+];
 
 pub const PROCEDURES: &[Procedure] = &[
     Procedure {
         name: "system.rewrite_data_files",
+        about: "Rewrites small files, large files and files with many deletes, and can sort their rows.",
         parameters: &[
-            ("table", Text),
-            ("strategy", Text),
-            ("sort_order", Text),
-            ("options", TextMap),
-            ("where", Text),
-            ("branch", Text),
+            TABLE,
+            ("strategy", Text, "`binpack` or `sort`. `sort` if there is a `sort_order`."),
+            ("sort_order", Text, "As `a DESC NULLS LAST, days(b)`, or `zorder(a, b)`. The table's."),
+            OPTIONS,
+            WHERE,
+            ("branch", Text, "`main`."),
         ],
         required: 1,
         columns: &[
@@ -38,239 +52,302 @@ pub const PROCEDURES: &[Procedure] = &[
             ("failed_data_files_count", Integer),
             ("removed_delete_files_count", Integer),
         ],
+        changes: true,
         run: |call| rewrite_data_files(call).boxed(),
     },
     Procedure {
         name: "system.rewrite_manifests",
-        parameters: &[("table", Text), ("use_caching", Boolean), ("spec_id", Integer), ("sort_by", TextArray)],
+        about: "Merges the manifests of one partition spec, and sorts their entries by partition.",
+        parameters: &[
+            TABLE,
+            ("use_caching", Boolean, NO_EFFECT),
+            ("spec_id", Integer, "The table's current spec."),
+            ("sort_by", TextArray, "The partition fields to sort by first."),
+        ],
         required: 1,
         columns: &[("rewritten_manifests_count", Integer), ("added_manifests_count", Integer)],
+        changes: true,
         run: |call| rewrite_manifests(call).boxed(),
     },
     Procedure {
-        name: "system.expire_snapshots",
+        name: "system.rewrite_position_delete_files",
+        about: "Merges position delete files, less the rows whose data file is gone. In format v3 they become deletion vectors.",
         parameters: &[
-            ("table", Text),
-            ("older_than", Timestamp),
-            ("retain_last", Integer),
-            ("max_concurrent_deletes", Integer),
-            ("stream_results", Boolean),
-            ("snapshot_ids", BigIntArray),
-            ("clean_expired_metadata", Boolean),
+            TABLE,
+            OPTIONS,
+            ("where", Text, "Only partitions that may hold a row that matches it. Every partition."),
         ],
         required: 1,
         columns: &[
-            ("deleted_data_files_count", BigInt),
-            ("deleted_position_delete_files_count", BigInt),
-            ("deleted_equality_delete_files_count", BigInt),
-            ("deleted_manifest_files_count", BigInt),
-            ("deleted_manifest_lists_count", BigInt),
-            ("deleted_statistics_files_count", BigInt),
+            ("rewritten_delete_files_count", Integer),
+            ("added_delete_files_count", Integer),
+            ("rewritten_bytes_count", BigInt),
+            ("added_bytes_count", BigInt),
         ],
+        changes: true,
+        run: |call| rewrite_position_delete_files(call).boxed(),
+    },
+    Procedure {
+        name: "system.expire_snapshots",
+        about: "Removes old snapshots, and deletes the files that only they reach.",
+        parameters: &[
+            TABLE,
+            (
+                "older_than",
+                Timestamp,
+                "Only a snapshot from before it goes. By the table's age limit, else 5 days ago.",
+            ),
+            RETAIN_LAST,
+            ("max_concurrent_deletes", Integer, NO_EFFECT),
+            ("stream_results", Boolean, NO_EFFECT),
+            SNAPSHOT_IDS,
+            CLEAN_METADATA,
+        ],
+        required: 1,
+        columns: DELETED,
+        changes: true,
         run: |call| expire_snapshots(call).boxed(),
     },
     Procedure {
         name: "system.remove_orphan_files",
+        about: "Deletes the old files in the table's location that its metadata does not reach, and returns a row for each.",
         parameters: &[
-            ("table", Text),
-            ("older_than", Timestamp),
-            ("location", Text),
-            ("dry_run", Boolean),
-            ("max_concurrent_deletes", Integer),
-            ("file_list_view", Text),
-            ("equal_schemes", TextMap),
-            ("equal_authorities", TextMap),
-            ("prefix_mismatch_mode", Text),
-            ("prefix_listing", Boolean),
-            ("stream_results", Boolean),
+            TABLE,
+            ORPHANS_OLDER_THAN,
+            ("location", Text, "A folder inside the table's location. All of it."),
+            ("dry_run", Boolean, "Only list the files. `false`."),
+            ("max_concurrent_deletes", Integer, NO_EFFECT),
+            (
+                "file_list_view",
+                Text,
+                "A table with the columns `file_path` and `last_modified`. Only its files may go.",
+            ),
+            ("equal_schemes", TextMap, "Has no effect: a file that may be a live one under another scheme stays."),
+            ("equal_authorities", TextMap, "Has no effect, for the same reason."),
+            (
+                "prefix_mismatch_mode",
+                Text,
+                "`ERROR` and `IGNORE` both keep such a file, with a WARNING. `DELETE` is refused.",
+            ),
+            ("prefix_listing", Boolean, NO_EFFECT),
+            ("stream_results", Boolean, NO_EFFECT),
         ],
         required: 1,
         columns: &[("orphan_file_location", Text)],
+        changes: true,
         run: |call| remove_orphan_files(call).boxed(),
     },
     Procedure {
         name: "system.compute_table_stats",
-        parameters: &[("table", Text), ("snapshot_id", BigInt), ("columns", TextArray)],
+        about: "Counts each column's distinct values, for the planners of Spark and Trino.",
+        parameters: &[TABLE, SNAPSHOT, ("columns", TextArray, "Every top-level column of a primitive type.")],
         required: 1,
         columns: &[("statistics_file", Text)],
-        run: |call| compute_table_stats(call).boxed(),
+        changes: true,
+        run: |call| async move { send_path(&call, call.count_distinct(&call.table().await?).await?) }.boxed(),
+    },
+    Procedure {
+        name: "system.compute_partition_stats",
+        about: "Writes the counts of rows, files and deletes of each partition to a statistics file.",
+        parameters: &[TABLE, SNAPSHOT],
+        required: 1,
+        columns: &[("partition_statistics_file", Text)],
+        changes: true,
+        run: |call| compute_partition_stats(call).boxed(),
+    },
+    Procedure {
+        name: "system.rollback_to_snapshot",
+        about: "Makes an earlier snapshot current.",
+        parameters: &[TABLE, ("snapshot_id", BigInt, "An ancestor of the current snapshot.")],
+        required: 2,
+        columns: MOVED,
+        changes: true,
+        run: |call| roll_back(call.arguments.number("snapshot_id").map(Target::Ancestor), call).boxed(),
+    },
+    Procedure {
+        name: "system.rollback_to_timestamp",
+        about: "Makes the last snapshot from before an instant current.",
+        parameters: &[TABLE, ("timestamp", Timestamp, "Only ancestors of the current snapshot count.")],
+        required: 2,
+        columns: MOVED,
+        changes: true,
+        run: |call| roll_back(call.arguments.number("timestamp").map(Target::Before), call).boxed(),
+    },
+    Procedure {
+        name: "system.set_current_snapshot",
+        about: "Makes any snapshot current. It takes exactly one of `snapshot_id` and `ref`.",
+        parameters: &[TABLE, ("snapshot_id", BigInt, "A snapshot."), ("ref", Text, "A branch or a tag.")],
+        required: 1,
+        columns: MOVED,
+        changes: true,
+        run: |call| {
+            let by_ref = call.arguments.text("ref").map(|name| Target::Ref(name.to_owned()));
+            roll_back(call.arguments.number("snapshot_id").map(Target::Any).xor(by_ref), call).boxed()
+        },
+    },
+    Procedure {
+        name: "system.ancestors_of",
+        about: "Lists a snapshot and those before it, with their times in milliseconds. It changes nothing.",
+        parameters: &[TABLE, SNAPSHOT],
+        required: 1,
+        columns: &[("snapshot_id", BigInt), ("timestamp", BigInt)],
+        changes: false,
+        run: |call| ancestors_of(call).boxed(),
+    },
+    Procedure {
+        name: "system.register_table",
+        about: "Adds a table to the catalog by its metadata file.",
+        parameters: &[
+            TABLE,
+            ("metadata_file", Text, "Its location. On the server's disk, it must be inside the warehouse."),
+        ],
+        required: 2,
+        columns: &[
+            ("current_snapshot_id", BigInt),
+            ("total_records_count", BigInt),
+            ("total_data_files_count", BigInt),
+        ],
+        changes: true,
+        run: |call| register_table(call).boxed(),
     },
 ];
-
-/// The table that the call names, if it may be maintained.
-async fn table(call: &Call) -> Result<Table> {
-    let text = call.arguments.text("table").unwrap_or_default();
-    let parse = || {
-        let mut parser = Parser::new(&GenericDialect).try_with_sql(text).ok()?;
-        let name = parser.parse_object_name(false).ok().filter(|_| parser.peek_token() == Token::EOF)?;
-        name.0.iter().map(|part| Some(part.as_ident()?.value.clone())).collect::<Option<Vec<_>>>()
-    };
-    // A name such as `sales.2024-q1` is no SQL identifier, and still has only one reading.
-    let parts: Vec<String> = parse().unwrap_or_else(|| text.split('.').map(str::to_owned).collect());
-    let table = call.worker.job.or_cancel(call.names.table(&parts)).await?;
-    if call.explain {
-        table.check_not_shortcut()?
-    } else {
-        table.check_writable()?
-    }
-    Ok(table)
-}
-
-fn refuse(call: &Call, unsupported: &str) -> Result<()> {
-    if call.arguments.has(unsupported) {
-        Err(err!(Unsupported, "the argument {unsupported} is not supported"))
-    } else {
-        Ok(())
-    }
-}
-
-async fn explain(
-    call: &Call,
-    table: &Table,
-    operation: &str,
-    forecast: impl Future<Output = Result<Forecast>>,
-) -> Result<()> {
-    call.send_forecast(&table.source, &table.name, operation, call.worker.job.or_cancel(forecast).await?)
-}
-
-/// Runs an operation under the table's lease, on the table as it is once the lease is ours.
-async fn run<R: ToString, F>(call: &Call, table: &Table, operation: impl FnOnce(Worker, Table) -> F) -> Result<R>
-where
-    F: Future<Output = Result<R>>,
-{
-    let work = |worker: Worker| async move {
-        let table = worker.job.or_cancel(table.reload()).await?;
-        operation(worker, table).await
-    };
-    let report = call.leased(table, work).await?;
-    tracing::info!(table = ?table.to_string(), procedure = call.procedure.name, details = ?report.to_string(), "maintained");
-    Ok(report)
-}
 
 fn number(count: usize) -> ScalarValue {
     (count as u64).into()
 }
 
 async fn rewrite_data_files(call: Call) -> Result<()> {
-    match call.arguments.text("strategy").map(str::to_lowercase).as_deref() {
-        None | Some("binpack") => refuse(&call, "sort_order")?,
-        Some("sort") => return Err(err!(Unsupported, "the strategy sort is not supported")),
+    let sort_order = call.arguments.text("sort_order");
+    let sorts = match call.arguments.text("strategy").map(str::to_lowercase).as_deref() {
+        None => sort_order.is_some(),
+        Some("binpack") if sort_order.is_some() => {
+            return Err(err!(BadValue, "sort_order: the strategy binpack takes none"));
+        }
+        Some(strategy @ ("binpack" | "sort")) => strategy == "sort",
         Some(other) => return Err(err!(BadValue, "strategy: \"{other}\" is neither binpack nor sort")),
-    }
-    let mut options =
-        options::compaction(call.arguments.map("options").unwrap_or(&BTreeMap::new())).context(|| "options")?;
-    options.condition = call.arguments.text("where").map(str::to_owned);
-    let table = table(&call).await?;
+    };
+    let mut options = options::parse(call.arguments.map("options"), false)?;
+    options.condition = call.condition(&DatabricksDialect)?;
+    let table = call.table().await?;
     if let Some(branch) = call.arguments.text("branch") {
         if table.metadata.refs.get(branch).is_none_or(|target| target.kind != RefKind::Branch) {
             return Err(err!(BadValue, "branch: {table} has no branch \"{branch}\""));
         }
         branch.clone_into(&mut options.branch);
     }
-    if call.explain {
-        return explain(&call, &table, "compact", compact::forecast(&call.worker, &table, &options)).await;
+    if sorts {
+        let unsorted = || err!(BadValue, "{table} has no sort order, so the strategy sort needs one");
+        let of_table = || Order::of_table(&table.metadata)?.ok_or_else(unsorted);
+        options.method.order = Some(
+            sort_order.map_or_else(of_table, |text| sql::sort_order(&table.metadata, text)).context(|| "sort_order")?,
+        );
     }
-    let report =
-        run(&call, &table, |worker, table| async move { compact::run(&worker, &table, &options).await }).await?;
-    if let Some(shortfall) = report.shortfall() {
-        call.send(Event::Warning(shortfall));
-    }
-    let (failed, deletes) = (number(report.left_alone.len()), number(report.removed_delete_files));
+    let Some(report) = call.compact(&table, options).await? else { return Ok(()) };
+    let [rewritten, added, failed, deletes] =
+        [report.rewritten_files, report.added_files, report.left_alone.len(), report.removed_delete_files].map(number);
+    call.send_rows(&[[rewritten, added, report.rewritten_bytes.into(), failed, deletes]])
+}
+
+async fn rewrite_manifests(call: Call) -> Result<()> {
+    let table = call.table().await?;
+    let id = call.arguments.number("spec_id").map_or(table.metadata.default_spec_id, |id| id as i32);
+    let spec = table.metadata.spec(id).map_err(|_| err!(BadValue, "spec_id: {table} has no partition spec {id}"))?;
+    let field_id = |name: &String| {
+        let found = spec.fields.iter().find(|field| field.name.eq_ignore_ascii_case(name));
+        let missing = || err!(BadValue, "sort_by: spec {id} has no partition field \"{name}\"");
+        found.map(|field| field.id).ok_or_else(|| missing().suggest(name, spec.fields.iter().map(|field| &field.name)))
+    };
+    let sort_by = call.arguments.texts("sort_by").unwrap_or_default().iter().map(field_id).collect::<Result<_>>()?;
+    let report = call.merge_manifests(&table, &manifests::Options::OfSpec { id, sort_by }).await?;
+    call.send_rows(report.map(|report| [report.rewritten, report.added].map(number)).as_slice())
+}
+
+async fn rewrite_position_delete_files(call: Call) -> Result<()> {
+    let mut options = options::parse(call.arguments.map("options"), true)?;
+    options.condition = call.condition(&DatabricksDialect)?;
+    let (table, options) = (call.table().await?, &options);
+    let run = |worker, table| async move { deletes::run(&worker, &table, options).await };
+    let Some(report) = call.perform(&table, "deletes", deletes::forecast(&call.worker, &table, options), run).await?
+    else {
+        return Ok(());
+    };
     call.send_rows(&[[
         number(report.rewritten_files),
         number(report.added_files),
         report.rewritten_bytes.into(),
-        failed,
-        deletes,
+        report.added_bytes.into(),
     ]])
 }
 
-async fn rewrite_manifests(call: Call) -> Result<()> {
-    refuse(&call, "sort_by")?;
-    let (table, spec_id) = (table(&call).await?, call.arguments.number("spec_id").map(|id| id as i32));
-    if let Some(id) = spec_id.filter(|id| table.metadata.spec(*id).is_err()) {
-        return Err(err!(BadValue, "spec_id: {table} has no partition spec {id}"));
-    }
-    if call.explain {
-        return explain(&call, &table, "manifests", manifests::forecast(&table, spec_id)).await;
-    }
-    let report =
-        run(&call, &table, |worker, table| async move { manifests::run(&worker, &table, spec_id).await }).await?;
-    call.send_rows(&[[number(report.rewritten), number(report.added)]])
-}
-
 async fn expire_snapshots(call: Call) -> Result<()> {
-    if call.arguments.boolean("clean_expired_metadata") == Some(true) {
-        refuse(&call, "clean_expired_metadata")?;
-    }
-    let retention = Retention {
-        older_than_ms: call.arguments.number("older_than"),
-        retain_last: call.retain_last("retain_last")?,
-        snapshot_ids: call.arguments.numbers("snapshot_ids").unwrap_or_default(),
-        cautious: false,
-    };
-    let table = table(&call).await?;
-    let expiring = retention.apply(&table.metadata, call.worker.job.clock.now_ms())?;
-    for id in retention.snapshot_ids.iter().filter(|id| !expiring.snapshots.contains(id)) {
-        table.metadata.snapshot(*id).ok_or_else(|| err!(BadValue, "snapshot_ids: {table} has no snapshot {id}"))?;
-        call.send(Event::Warning(format!(
-            "snapshot {id} stays: a branch, a tag, retain_last or a stream's checkpoint keeps it"
-        )));
-    }
-    if call.explain {
-        return explain(&call, &table, "snapshots", expire::forecast(&call.worker, &table, &retention)).await;
-    }
-    let report =
-        run(&call, &table, |worker, table| async move { expire::run(&worker, &table, &retention).await }).await?;
-    if report.held_back() {
-        call.send(Event::Notice(report.to_string()));
-    }
-    let contents = [Content::Data, Content::PositionDeletes, Content::EqualityDeletes].map(FileKind::Content);
-    let kinds =
-        [contents[0], contents[1], contents[2], FileKind::Manifest, FileKind::ManifestList, FileKind::Statistics];
-    call.send_rows(&[kinds.map(|kind| number(report.deleted.get(&kind).copied().unwrap_or(0)))])
+    let retention = call.retention(Retention::default())?;
+    let report = call.expire(&call.table().await?, &retention).await?;
+    call.send_rows(report.map(|report| report.by_kind().map(number)).as_slice())
 }
 
 async fn remove_orphan_files(call: Call) -> Result<()> {
-    refuse(&call, "file_list_view")?;
     let mode = call.arguments.text("prefix_mismatch_mode").unwrap_or("ERROR");
     if !["ERROR", "IGNORE"].contains(&mode.to_uppercase().as_str()) {
         return Err(err!(BadValue, "prefix_mismatch_mode: \"{mode}\" is refused, since it could delete live files")
             .hint("Use ERROR or IGNORE."));
     }
-    let within = call.arguments.text("location").map(Location::parse).transpose().context(|| "location")?;
-    let dry_run = call.arguments.boolean("dry_run").unwrap_or(false);
-    let options = orphans::Options { older_than_ms: call.orphan_threshold("older_than")?, within, dry_run };
-    let table = table(&call).await?;
+    let mut options = call.orphan_options("older_than", call.arguments.number("older_than"))?;
+    options.within = call.arguments.text("location").map(Location::parse).transpose().context(|| "location")?;
+    options.dry_run = call.arguments.boolean("dry_run").unwrap_or(false);
+    let table = call.table().await?;
     let home = table.location()?;
     if let Some(outside) = options.within.as_ref().filter(|folder| !home.contains(folder)) {
         return Err(err!(BadValue, "location: {outside} is not inside the table's location {home}"));
     }
-    if call.explain {
-        return explain(&call, &table, "orphans", orphans::forecast(&call.worker, &table, &options)).await;
+    if let Some(view) = call.arguments.text("file_list_view") {
+        let read = async {
+            orphans::listed_in(&call.worker, &call.names.table(&sql::table_name(view)).await?, options.older_than_ms)
+                .await
+        };
+        options.among = Some(Arc::new(call.worker.job.or_cancel(read).await.context(|| "file_list_view")?));
     }
-    let send = |found: &Sorted| {
-        call.send_rows(&found.garbage.iter().map(|file| [file.location.to_string().into()]).collect::<Vec<_>>())
-    };
-    let report =
-        run(&call, &table, |worker, table| async move { orphans::run(&worker, &table, &options, send).await }).await?;
-    if report.doubted > 0 {
-        call.send(Event::Warning(report.to_string()));
-    }
-    Ok(())
+    call.remove_orphans(&table, &options, |found| call.send_paths(found)).await.map(drop)
 }
 
-async fn compute_table_stats(call: Call) -> Result<()> {
-    let options = stats::Options {
-        snapshot_id: call.arguments.number("snapshot_id"),
-        columns: call.arguments.texts("columns"),
-        always: true,
-    };
-    let table = table(&call).await?;
-    let forecast = stats::forecast(&table, &options)?;
+fn send_path(call: &Call, report: Option<Computed>) -> Result<()> {
+    call.send_rows(report.and_then(|report| Some([report.path?.into()])).as_slice())
+}
+
+async fn compute_partition_stats(call: Call) -> Result<()> {
+    let (table, snapshot_id) = (call.table().await?, call.arguments.number("snapshot_id"));
+    let forecast = std::future::ready(Ok(partition_stats::forecast(&table, snapshot_id)?));
+    let run = |worker, table| async move { partition_stats::run(&worker, &table, snapshot_id).await };
+    send_path(&call, call.perform(&table, "partition stats", forecast, run).await?)
+}
+
+async fn roll_back(target: Option<Target>, call: Call) -> Result<()> {
+    let target = target.ok_or_else(|| err!(BadValue, "give exactly one of snapshot_id and ref"))?;
+    let moved = call.roll_back(&call.table().await?, &target).await?;
+    call.send_rows(moved.map(|moved| [moved.previous.into(), moved.current.snapshot_id.into()]).as_slice())
+}
+
+async fn ancestors_of(call: Call) -> Result<()> {
+    let table = call.table().await?;
+    let head = table.snapshot_or_current(call.arguments.number("snapshot_id"))?.filter(|_| !call.explain);
+    let ancestors = head.into_iter().flat_map(|head| table.metadata.ancestors(head.snapshot_id));
+    call.send_rows(
+        &ancestors.map(|snapshot| [snapshot.snapshot_id.into(), snapshot.timestamp_ms.into()]).collect::<Vec<_>>(),
+    )
+}
+
+async fn register_table(call: Call) -> Result<()> {
+    let text = |name| call.arguments.text(name).unwrap_or_default();
+    let ((source, name), file) = (call.names.place(&sql::table_name(text("table"))), text("metadata_file"));
     if call.explain {
-        return call.send_forecast(&table.source, &table.name, "stats", forecast);
+        return call.send_forecast(
+            source,
+            &name,
+            "register",
+            Forecast { details: format!("would register {file}"), ..Default::default() },
+        );
     }
-    let report = run(&call, &table, |worker, table| async move { stats::run(&worker, &table, &options).await }).await?;
-    call.send_rows(&Vec::from_iter(report.path.map(|path| [path.into()])))
+    let table = define::register(source, &name, file).await?;
+    let head = table.snapshot_or_current(None)?;
+    let total = |name| head.and_then(|head| head.total(name)).into();
+    call.send_rows(&[[head.map(|head| head.snapshot_id).into(), total("total-records"), total("total-data-files")]])
 }

@@ -7,9 +7,11 @@ use crate::error::{Result, err};
 
 pub const PROCEDURES: &[Procedure] = &[Procedure {
     name: "system.cancel_job",
-    parameters: &[("id", Type::BigInt)],
+    about: "Cancels a job of this server.",
+    parameters: &[("id", Type::BigInt, "From `system.jobs`, or from a progress notice.")],
     required: 1,
     columns: &[("cancelled", Type::Boolean)],
+    changes: true,
     run: |call| cancel_job(call).boxed(),
 }];
 
@@ -19,7 +21,7 @@ async fn cancel_job(call: Call) -> Result<()> {
         return Ok(());
     }
     if id == call.worker.job.id || !call.services.jobs.cancel(id) {
-        return Err(err!(NoObject, "this server is running no job {id}").hint("A job's progress notices give its id."));
+        return Err(err!(NoObject, "this server is running no job {id}").hint("SELECT * FROM system.jobs lists them."));
     }
     call.send_rows(&[[true.into()]])
 }

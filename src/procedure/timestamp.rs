@@ -2,6 +2,7 @@
 
 use arrow::array::timezone::Tz;
 use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, TimeZone};
+use datafusion::common::ScalarValue;
 
 use crate::error::{Result, err};
 
@@ -11,6 +12,10 @@ pub fn parse(text: &str, zone: Tz) -> Result<i64> {
         err!(BadTimestamp, "\"{text}\" is not a valid timestamp")
             .hint("Write it day-first, as '20-01-2025 12:13:14', or in ISO 8601, as '2025-01-20T12:13:14Z'.")
     })
+}
+
+pub fn scalar(ms: Option<i64>) -> ScalarValue {
+    ScalarValue::TimestampMillisecond(ms, Some("+00:00".into()))
 }
 
 fn read(text: &str, zone: Tz) -> Option<i64> {

@@ -1,25 +1,22 @@
-//! One connection: its message loop, the simple protocol, and the sending of a statement's result.
+//! One connection: its message loop, and the simple protocol.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
-use pgwire::messages::data::DataRow;
-use pgwire::messages::extendedquery::PortalSuspended;
-use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use pgwire::messages::response::{ReadyForQuery, TransactionStatus};
 use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
 use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
 use super::extended::Prepared;
-use super::rows::Rows;
+use super::portal::Portals;
 use super::wire::Wire;
 use super::{Shared, login};
 use crate::error::{Kind, Result, err};
-use crate::job::{Event, cancelled, lock};
-use crate::session::{Bound, Running, Session, split};
+use crate::job::{cancelled, lock};
+use crate::session::{Session, Statement, split};
 
 const LOGIN_TIME: Duration = Duration::from_secs(60);
 
@@ -27,40 +24,36 @@ pub struct Connection {
     pub wire: Wire,
     pub session: Session,
     pub prepared: Prepared,
+    pub portals: Portals,
     shared: Arc<Shared>,
     key: (i32, i32),
-    cancel: CancellationToken,
+    pub cancel: CancellationToken,
     /// The settings as the client was last told them.
     reported: BTreeMap<&'static str, String>,
 }
 
-/// A statement whose rows are being sent.
-pub struct Cursor {
-    running: Running,
-    rows: Option<Rows>,
-    /// The rows past the client's row limit.
-    unsent: VecDeque<DataRow>,
-}
-
 pub async fn serve(shared: Arc<Shared>, socket: TcpStream) {
-    let negotiated = tokio::time::timeout(LOGIN_TIME, pgwire::tokio::server::negotiate_tls(socket, None)).await;
-    let Ok(Ok(Some(socket))) = negotiated else { return };
-    let mut wire = Wire::new(socket);
-    let session = tokio::time::timeout(LOGIN_TIME, login::start(&shared, &mut wire)).await;
+    let (deadline, acceptor) =
+        (tokio::time::Instant::now() + LOGIN_TIME, shared.tls.as_ref().map(|tls| tls.acceptor.clone()));
+    let greeting =
+        async { Some(Wire::start(pgwire::tokio::server::negotiate_tls(socket, acceptor).await.ok()??).await) };
+    let Ok(Some((mut wire, first))) = tokio::time::timeout_at(deadline, greeting).await else { return };
+    let session = tokio::time::timeout_at(deadline, login::start(&shared, &mut wire, first)).await;
     let error = match session.unwrap_or_else(|_| Err(err!(Protocol, "the login took more than {LOGIN_TIME:?}"))) {
         Ok(None) => return,
-        Ok(Some(session)) => {
+        Ok(Some((session, _place))) => {
             let (key, cancel) = ((rand::random_range(1..i32::MAX), rand::random()), shared.stopping.child_token());
             let mut connection = Connection {
                 wire,
                 session,
                 prepared: Prepared::default(),
+                portals: Portals::default(),
                 shared,
                 key,
                 cancel,
                 reported: BTreeMap::new(),
             };
-            let Err(error) = connection.run().await;
+            let Err(error) = connection.converse().await;
             lock(&connection.shared.statements).remove(&key);
             wire = connection.wire;
             error
@@ -69,12 +62,12 @@ pub async fn serve(shared: Arc<Shared>, socket: TcpStream) {
     };
     if error.kind != Kind::Disconnected {
         tracing::info!(error = ?error.message, "closed");
-        let _ = wire.error("FATAL", &error).await;
+        wire.close(&error).await;
     }
 }
 
 impl Connection {
-    async fn run(&mut self) -> Result<std::convert::Infallible> {
+    async fn converse(&mut self) -> Result<std::convert::Infallible> {
         self.wire.send(Backend::BackendKeyData(BackendKeyData::new(self.key.0, SecretKey::I32(self.key.1)))).await?;
         lock(&self.shared.statements).insert(self.key, self.cancel.clone());
         self.ready().await?;
@@ -96,7 +89,7 @@ impl Connection {
             };
             skipping = outcome.is_err() && !ends;
             if let Err(error) = outcome {
-                if error.kind == Kind::Disconnected {
+                if matches!(error.kind, Kind::Disconnected | Kind::TooLarge) {
                     return Err(error);
                 }
                 tracing::info!(sqlstate = error.kind.sqlstate(), error = ?error.message, "statement failed");
@@ -117,7 +110,7 @@ impl Connection {
         let status =
             if self.session.in_transaction() { TransactionStatus::Transaction } else { TransactionStatus::Idle };
         if status == TransactionStatus::Idle {
-            self.prepared.close_portals();
+            self.portals.end_transaction();
         }
         self.wire.send(Backend::ReadyForQuery(ReadyForQuery::new(status))).await?;
         self.wire.flush().await
@@ -125,17 +118,14 @@ impl Connection {
 
     async fn simple(&mut self, script: &str) -> Result<()> {
         let statements = split(script)?.into_iter().map(|statement| statement.parse()).collect::<Result<Vec<_>>>()?;
-        if statements.is_empty() {
-            return self.wire.send(Backend::EmptyQueryResponse(EmptyQueryResponse::new())).await;
-        }
+        let statements: Vec<Option<&Statement>> =
+            statements.iter().map(Some).chain(statements.is_empty().then_some(None)).collect();
         for statement in statements {
-            let bound = self.planning(|session| session.bind(&statement, Vec::new()).boxed()).await?;
-            let rows = self.rows(&bound, &[])?;
-            if let Some(rows) = &rows {
+            let mut portal = self.open(statement, Vec::new(), &[]).await?;
+            if let Some(rows) = &portal.rows {
                 self.wire.send(rows.description()).await?;
             }
-            let mut cursor = self.start(bound, rows)?;
-            self.send_result(&mut cursor, usize::MAX).await?;
+            self.run(&mut portal, usize::MAX).await?;
         }
         Ok(())
     }
@@ -147,50 +137,5 @@ impl Connection {
     ) -> Result<T> {
         let work = self.cancel.run_until_cancelled(work(&self.session));
         self.wire.watching(async { work.await.ok_or_else(cancelled)? }).await
-    }
-
-    pub fn rows(&self, bound: &Bound, formats: &[i16]) -> Result<Option<Rows>> {
-        bound.schema.as_ref().map(|schema| Rows::new(schema, formats, &self.session.settings.time_zone())).transpose()
-    }
-
-    pub fn start(&mut self, bound: Bound, rows: Option<Rows>) -> Result<Cursor> {
-        Ok(Cursor { running: self.session.execute(bound, &self.cancel)?, rows, unsent: VecDeque::new() })
-    }
-
-    /// Sends rows as they come, and ends with the statement's tag or, after `limit` rows, a suspension.
-    pub async fn send_result(&mut self, cursor: &mut Cursor, limit: usize) -> Result<()> {
-        let (mut sent, mut ended) = (0, false);
-        loop {
-            while sent < limit
-                && let Some(row) = cursor.unsent.pop_front()
-            {
-                self.wire.send(Backend::DataRow(row)).await?;
-                sent += 1;
-            }
-            // A client that wants one row closes the portal after it, which must not cut a job short.
-            if sent == limit && (ended || !cursor.running.is_job) {
-                return self.wire.send(Backend::PortalSuspended(PortalSuspended::new())).await;
-            }
-            if ended {
-                break;
-            }
-            self.wire.flush().await?;
-            match self.wire.watching(cursor.running.next()).await? {
-                Some(Event::Rows(batch)) => {
-                    cursor
-                        .unsent
-                        .extend(cursor.rows.as_ref().map(|rows| rows.encode(&batch)).transpose()?.unwrap_or_default());
-                }
-                Some(Event::Notice(message)) => self.wire.notice("NOTICE", "00000", &message).await?,
-                Some(Event::Warning(message)) => self.wire.notice("WARNING", "01000", &message).await?,
-                Some(Event::Failure) => {}
-                None => ended = true,
-            }
-        }
-        let tag = match cursor.running.tag {
-            "SELECT" => format!("SELECT {sent}"),
-            tag => tag.to_owned(),
-        };
-        self.wire.send(Backend::CommandComplete(CommandComplete::new(tag))).await
     }
 }

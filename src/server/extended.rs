@@ -9,52 +9,51 @@ use pgwire::messages::data::{NoData, ParameterDescription};
 use pgwire::messages::extendedquery::{
     Bind, BindComplete, CloseComplete, Execute, Parse, ParseComplete, TARGET_TYPE_BYTE_STATEMENT,
 };
-use pgwire::messages::response::EmptyQueryResponse;
 use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
 
-use super::connection::{Connection, Cursor};
+use super::connection::Connection;
 use super::parameters;
 use super::rows::{Rows, is_binary};
 use crate::error::{Context, Result, err};
-use crate::session::{Bound, Statement, split};
+use crate::session::{Statement, split};
 
+const MAX_STATEMENTS: usize = 1000;
+const MAX_TEXT_BYTES: usize = 32 << 20;
+
+/// By name. The unnamed one has an empty name, and does not count against the limits.
 #[derive(Default)]
-pub struct Prepared {
-    statements: HashMap<Option<String>, Arc<Parsed>>,
-    portals: HashMap<Option<String>, Portal>,
-}
+pub struct Prepared(HashMap<String, Arc<Parsed>>);
 
 struct Parsed {
     /// None for an empty text.
     statement: Option<Statement>,
     types: Vec<Type>,
-}
-
-struct Portal {
-    rows: Option<Rows>,
-    stage: Stage,
-}
-
-enum Stage {
-    Empty,
-    Bound(Bound),
-    Started(Cursor),
+    text_bytes: usize,
 }
 
 impl Prepared {
-    pub fn close_portals(&mut self) {
-        self.portals.clear();
+    /// No name means all.
+    pub fn forget(&mut self, name: Option<&str>) {
+        self.0.retain(|known, _| name.is_some_and(|name| name != known));
     }
 
-    fn statement(&self, name: &Option<String>) -> Result<Arc<Parsed>> {
-        let missing =
-            || err!(NoStatement, "the prepared statement {:?} does not exist", name.as_deref().unwrap_or_default());
-        self.statements.get(name).cloned().ok_or_else(missing)
+    fn get(&self, name: Option<String>) -> Result<Arc<Parsed>> {
+        let name = name.unwrap_or_default();
+        self.0.get(&name).cloned().ok_or_else(|| err!(NoStatement, "the prepared statement {name:?} does not exist"))
     }
-}
 
-fn no_portal(name: &Option<String>) -> crate::error::Error {
-    err!(NoPortal, "the portal {:?} does not exist", name.as_deref().unwrap_or_default())
+    fn check_room(&self, name: &str, text_bytes: usize) -> Result<()> {
+        let others = self.0.iter().filter(|(known, _)| !known.is_empty() && *known != name);
+        let is_full = others.clone().count() == MAX_STATEMENTS
+            || others.map(|(_, parsed)| parsed.text_bytes).sum::<usize>() + text_bytes > MAX_TEXT_BYTES;
+        match is_full && !name.is_empty() {
+            true => Err(err!(
+                Limit,
+                "a connection may have {MAX_STATEMENTS} prepared statements, with {MAX_TEXT_BYTES} bytes of text in all"
+            )),
+            false => Ok(()),
+        }
+    }
 }
 
 fn description(rows: Option<&Rows>) -> Backend {
@@ -67,16 +66,16 @@ impl Connection {
             Frontend::Parse(parse) => self.parse(parse).await?,
             Frontend::Bind(bind) => self.bind(bind).await?,
             Frontend::Describe(target) if target.target_type == TARGET_TYPE_BYTE_STATEMENT => {
-                self.describe(&target.name).await?
+                self.describe(target.name).await?
             }
-            Frontend::Describe(target) => description(
-                self.prepared.portals.get(&target.name).ok_or_else(|| no_portal(&target.name))?.rows.as_ref(),
-            ),
+            Frontend::Describe(target) => {
+                description(self.portals.get(&target.name.unwrap_or_default())?.rows.as_ref())
+            }
             Frontend::Execute(execute) => return self.execute(execute).await,
             Frontend::Close(target) => {
-                match target.target_type {
-                    TARGET_TYPE_BYTE_STATEMENT => drop(self.prepared.statements.remove(&target.name)),
-                    _ => drop(self.prepared.portals.remove(&target.name)),
+                match (target.target_type, target.name.unwrap_or_default()) {
+                    (TARGET_TYPE_BYTE_STATEMENT, name) => self.prepared.forget(Some(&name)),
+                    (_, name) => drop(self.portals.take(&name)),
                 }
                 Backend::CloseComplete(CloseComplete::new())
             }
@@ -87,6 +86,8 @@ impl Connection {
     }
 
     async fn parse(&mut self, parse: Parse) -> Result<Backend> {
+        let (name, text_bytes) = (parse.name.unwrap_or_default(), parse.query.len());
+        self.prepared.check_room(&name, text_bytes)?;
         let mut statements = split(&parse.query)?;
         let statement = statements.pop().map(|statement| statement.parse()).transpose()?;
         if !statements.is_empty() {
@@ -97,21 +98,22 @@ impl Connection {
             None => Vec::new(),
         };
         let type_of = |index: usize| {
-            parameters::type_of(parse.type_oids.get(index).copied(), implied.get(index).and_then(Option::as_ref))
+            parameters::type_of(parse.type_oids.get(index).copied(), implied.get(index).and_then(Option::as_deref))
         };
         let types = (0..implied.len().max(parse.type_oids.len())).map(type_of).collect();
-        self.prepared.statements.insert(parse.name, Arc::new(Parsed { statement, types }));
+        self.prepared.0.insert(name, Arc::new(Parsed { statement, types, text_bytes }));
         Ok(Backend::ParseComplete(ParseComplete::new()))
     }
 
-    async fn describe(&mut self, name: &Option<String>) -> Result<Backend> {
-        let parsed = self.prepared.statement(name)?;
+    async fn describe(&mut self, name: Option<String>) -> Result<Backend> {
+        let parsed = self.prepared.get(name)?;
         let nulls = parsed.types.iter().map(|of| parameters::decode(None, of, false)).collect::<Result<Vec<_>>>()?;
         let schema = match &parsed.statement {
+            Some(statement @ Statement::Cursor(_)) => self.portals.schema_of(statement)?,
             Some(statement) => self.planning(|session| session.describe(statement, &nulls).boxed()).await?,
             None => None,
         };
-        let rows = schema.map(|schema| Rows::new(&schema, &[], &self.session.settings.time_zone())).transpose()?;
+        let rows = self.rows(schema.as_ref(), &[])?;
         self.wire
             .send(Backend::ParameterDescription(ParameterDescription::new(
                 parsed.types.iter().map(Type::oid).collect(),
@@ -121,7 +123,7 @@ impl Connection {
     }
 
     async fn bind(&mut self, bind: Bind) -> Result<Backend> {
-        let parsed = self.prepared.statement(&bind.statement_name)?;
+        let parsed = self.prepared.get(bind.statement_name)?;
         if bind.parameters.len() != parsed.types.len() {
             return Err(err!(
                 Protocol,
@@ -135,28 +137,16 @@ impl Connection {
                 .context(|| format!("parameter ${}", index + 1))
         };
         let values = bind.parameters.iter().zip(&parsed.types).enumerate().map(decode).collect::<Result<Vec<_>>>()?;
-        let portal = match &parsed.statement {
-            Some(statement) => {
-                let bound = self.planning(|session| session.bind(statement, values).boxed()).await?;
-                Portal { rows: self.rows(&bound, &bind.result_column_format_codes)?, stage: Stage::Bound(bound) }
-            }
-            None => Portal { rows: None, stage: Stage::Empty },
-        };
-        self.prepared.portals.insert(bind.portal_name, portal);
+        let portal = self.open(parsed.statement.as_ref(), values, &bind.result_column_format_codes).await?;
+        self.portals.put(bind.portal_name.unwrap_or_default(), portal)?;
         Ok(Backend::BindComplete(BindComplete::new()))
     }
 
     async fn execute(&mut self, execute: Execute) -> Result<()> {
-        let Portal { rows, stage } =
-            self.prepared.portals.remove(&execute.name).ok_or_else(|| no_portal(&execute.name))?;
-        let mut cursor = match stage {
-            Stage::Empty => return self.wire.send(Backend::EmptyQueryResponse(EmptyQueryResponse::new())).await,
-            Stage::Bound(bound) => self.start(bound, rows.clone())?,
-            Stage::Started(cursor) => cursor,
-        };
-        let limit = usize::try_from(execute.max_rows).ok().filter(|rows| *rows > 0).unwrap_or(usize::MAX);
-        self.send_result(&mut cursor, limit).await?;
-        self.prepared.portals.insert(execute.name, Portal { rows, stage: Stage::Started(cursor) });
-        Ok(())
+        let name = execute.name.unwrap_or_default();
+        let mut portal = self.portals.take(&name)?;
+        self.run(&mut portal, usize::try_from(execute.max_rows).ok().filter(|rows| *rows > 0).unwrap_or(usize::MAX))
+            .await?;
+        self.portals.put(name, portal)
     }
 }

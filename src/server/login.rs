@@ -3,42 +3,42 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
-use pgwire::api::auth::sasl::SCRAM_SHA_256_METHOD;
-use pgwire::api::auth::sasl::scram::{ScramServerAuth, gen_salted_password};
-use pgwire::api::auth::{Password, protocol_negotiation};
-use pgwire::api::{ClientInfo, PgWireConnectionState};
-use pgwire::messages::startup::{Authentication, PasswordMessageFamily, Startup};
+use pgwire::api::auth::Password;
+use pgwire::api::auth::sasl::scram::ScramServerAuth;
+use pgwire::api::auth::sasl::{SCRAM_SHA_256_METHOD, SCRAM_SHA_256_PLUS_METHOD};
+use pgwire::messages::startup::{Authentication, PasswordMessageFamily};
 use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
 use rand::distr::{Alphanumeric, SampleString};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::Shared;
+use super::tls::Tls;
 use super::wire::{Wire, protocol_error};
 use crate::error::{Result, err};
 use crate::job::lock;
-use crate::session::Session;
-use crate::state::{State, User};
+use crate::session::{ADMIN, Login, Session};
+use crate::state::{SCRAM_ITERATIONS, Secret, State, User};
 
-pub const ADMIN: &str = "admin";
-const ITERATIONS: u32 = 4096;
 const GENERATED_CHARS: usize = 24;
 
-/// Creates the administrator, unless there is one. Returns the password if it had to be generated.
+/// Creates the first administrator, unless there is one. Returns the password if it had to be generated.
 pub async fn create_admin(state: &State, password: Option<String>) -> Result<Option<String>> {
-    if state.user(ADMIN).await?.is_some() {
+    if state.users().await?.iter().any(|(_, admin)| *admin) {
         return Ok(None);
     }
     let generated = password.is_none().then(|| Alphanumeric.sample_string(&mut rand::rng(), GENERATED_CHARS));
-    let (password, salt) = (password.or(generated.clone()).unwrap_or_default(), rand::random::<[u8; 16]>().to_vec());
-    let salted_password = gen_salted_password(&password, &salt, ITERATIONS as usize);
-    let created = state
-        .create_user(&User { name: ADMIN.to_owned(), salt, salted_password, iterations: ITERATIONS, admin: true })
-        .await?;
+    let secret = Secret::new(&password.or(generated.clone()).unwrap_or_default());
+    let created = state.create_user(&User { name: ADMIN.to_owned(), secret, admin: true }).await?;
     Ok(generated.filter(|_| created))
 }
 
-/// None if the connection only carried a cancel request.
-pub async fn start(shared: &Shared, wire: &mut Wire) -> Result<Option<Session>> {
-    let startup = match wire.receive().await? {
+/// A session and its place among the connections; none if the connection only carried a cancel request.
+pub async fn start(
+    shared: &Shared,
+    wire: &mut Wire,
+    first: Result<Frontend>,
+) -> Result<Option<(Session, OwnedSemaphorePermit)>> {
+    let startup = match first? {
         Frontend::Startup(startup) => startup,
         Frontend::CancelRequest(request) => {
             let statements = lock(&shared.statements);
@@ -51,49 +51,58 @@ pub async fn start(shared: &Shared, wire: &mut Wire) -> Result<Option<Session>> 
         }
         _ => return Err(err!(Protocol, "a connection starts with a startup message")),
     };
-    protocol_negotiation(&mut wire.socket, &startup).await.map_err(protocol_error)?;
-    wire.socket.set_state(PgWireConnectionState::AuthenticationInProgress);
-    let user = authenticate(&shared.services.state, wire, &startup).await?;
-    wire.socket.set_state(PgWireConnectionState::ReadyForQuery);
+    if shared.tls.as_ref().is_some_and(|tls| tls.required) && !wire.is_encrypted() {
+        return Err(
+            err!(NoLogin, "this server requires TLS").hint("Connect with sslmode=require, or better verify-full.")
+        );
+    }
+    let (place, user) = (shared.gate.connection()?, startup.parameters.get("user").cloned().unwrap_or_default());
+    authenticate(shared, wire, &user).await?;
+    wire.logged_in();
 
-    let database = startup.parameters.get("database").unwrap_or(&user.name);
-    let mut session = Session::new(&shared.services, &user.name, user.admin, database)?;
+    let mut session =
+        Session::new(&shared.services, Login::User(user.clone()), startup.parameters.get("database").unwrap_or(&user))?;
     session.settings.start_with(&startup.parameters)?;
-    Ok(Some(session))
+    Ok(Some((session, place)))
 }
 
-async fn authenticate(state: &State, wire: &mut Wire, startup: &Startup) -> Result<User> {
-    let name = startup.parameters.get("user").map_or("", String::as_str);
-    let user = state.user(name).await?.unwrap_or_else(|| nobody(name));
-    let mut scram = ScramServerAuth::new();
-    scram.set_iterations(user.iterations as usize);
+async fn authenticate(shared: &Shared, wire: &mut Wire, name: &str) -> Result<()> {
+    let (address, clock) = (wire.address(), shared.services.clock);
+    shared.gate.attempt(address, name, clock.now_ms(), || Ok(()))?;
+    let secret = shared.services.state.user(name).await?.map_or_else(|| nobody(name), |user| user.secret);
 
-    let first = ask(wire, Authentication::SASL(vec![SCRAM_SHA_256_METHOD.to_owned()])).await?;
+    let bound = shared.tls.as_ref().filter(|_| wire.is_encrypted()).and_then(Tls::bound_login);
+    let methods =
+        bound.iter().map(|_| SCRAM_SHA_256_PLUS_METHOD).chain([SCRAM_SHA_256_METHOD]).map(str::to_owned).collect();
+    let first = ask(wire, Authentication::SASL(methods)).await?;
     let first = first.into_sasl_initial_response().map_err(protocol_error)?.data.unwrap_or_default();
-    let password = Password::new(Some(user.salt.clone()), user.salted_password.clone());
+    // This client could bind to the certificate, and was told that the server cannot.
+    if bound.is_some() && first.starts_with(b"y") {
+        return Err(err!(Protocol, "something between the client and the server removed channel binding"));
+    }
+    let mut scram: ScramServerAuth = bound.unwrap_or_default();
+    scram.set_iterations(secret.iterations as usize);
+    let password = Password::new(Some(secret.salt), secret.salted_password);
     let (challenge, scram) = scram.on_client_first_message(&first, password).map_err(protocol_error)?;
     let proof = ask(wire, Authentication::SASLContinue(challenge.into()))
         .await?
         .into_sasl_response()
         .map_err(protocol_error)?;
-    let signature = scram.on_client_final_message(&proof.data);
-    let signature = signature.map_err(|_| err!(BadPassword, "password authentication failed for user {name:?}"))?;
+    let verify = || {
+        scram
+            .on_client_final_message(&proof.data)
+            .map_err(|_| err!(BadPassword, "password authentication failed for user {name:?}"))
+    };
+    let signature = shared.gate.attempt(address, name, clock.now_ms(), verify)?;
     wire.send(Backend::Authentication(Authentication::SASLFinal(signature.into()))).await?;
-    wire.send(Backend::Authentication(Authentication::Ok)).await?;
-    Ok(user)
+    wire.send(Backend::Authentication(Authentication::Ok)).await
 }
 
 /// Stands in for a user who does not exist, so that a login does not tell which names do.
-fn nobody(name: &str) -> User {
+fn nobody(name: &str) -> Secret {
     static SALTS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     let salt = [0, 1].map(|half| SALTS.hash_one((name, half)).to_le_bytes()).concat();
-    User {
-        name: name.to_owned(),
-        salt,
-        salted_password: rand::random::<[u8; 32]>().to_vec(),
-        iterations: ITERATIONS,
-        admin: false,
-    }
+    Secret { salt, salted_password: rand::random::<[u8; 32]>().to_vec(), iterations: SCRAM_ITERATIONS }
 }
 
 async fn ask(wire: &mut Wire, request: Authentication) -> Result<PasswordMessageFamily> {

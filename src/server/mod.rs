@@ -5,9 +5,14 @@
 
 mod connection;
 mod extended;
+mod gate;
 mod login;
+mod numeric;
 mod parameters;
+mod portal;
 mod rows;
+mod text;
+mod tls;
 mod wire;
 
 use std::collections::HashMap;
@@ -15,13 +20,17 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-pub use login::{ADMIN, create_admin};
+pub use login::create_admin;
 
+use self::gate::Gate;
+use self::tls::Tls;
+use crate::config::Config;
 use crate::error::{Context, Result};
 use crate::procedure::Services;
 
@@ -37,17 +46,26 @@ pub struct Server {
 
 struct Shared {
     services: Arc<Services>,
+    gate: Gate,
+    tls: Option<Tls>,
     /// What cancels each connection's current statement, by the process id and secret that it was given.
     statements: Mutex<HashMap<(i32, i32), CancellationToken>>,
     stopping: CancellationToken,
 }
 
 impl Server {
-    pub async fn bind(services: Arc<Services>, address: &str) -> Result<Self> {
+    pub async fn bind(services: Arc<Services>, config: &Config, address: &str) -> Result<Self> {
+        let (gate, tls) = (Gate::new(config), config.tls.as_ref().map(Tls::load).transpose()?);
         let listener = TcpListener::bind(address).await.context(|| format!("cannot listen on {address}"))?;
         Ok(Self {
             listener,
-            shared: Arc::new(Shared { services, statements: Mutex::default(), stopping: CancellationToken::new() }),
+            shared: Arc::new(Shared {
+                services,
+                gate,
+                tls,
+                statements: Mutex::default(),
+                stopping: CancellationToken::new(),
+            }),
         })
     }
 
@@ -62,7 +80,11 @@ impl Server {
             loop {
                 match self.listener.accept().await {
                     Ok((socket, peer)) => {
-                        let serve = connection::serve(self.shared.clone(), socket);
+                        let Some(place) = self.shared.gate.socket() else {
+                            tracing::warn!(%peer, "refused: too many sockets are waiting to log in");
+                            continue;
+                        };
+                        let serve = connection::serve(self.shared.clone(), socket).map(|()| drop(place));
                         connections.spawn(serve.instrument(tracing::info_span!("client", %peer)));
                     }
                     Err(error) => {

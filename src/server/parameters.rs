@@ -1,6 +1,6 @@
 //! A prepared statement's parameters: their PostgreSQL types, and their values from text or binary.
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{DataType, Field, TimeUnit};
 use chrono::{NaiveDate, NaiveDateTime};
 use datafusion::common::ScalarValue;
 use pgwire::api::Type;
@@ -8,12 +8,15 @@ use pgwire::types::FromSqlText;
 use pgwire::types::format::FormatOptions;
 use tokio_postgres::types::FromSql;
 
+use super::numeric;
 use crate::error::{Result, err};
+use crate::session::decimal;
+use crate::session::pg_type::PgType;
 
 /// The type that the client declared, else the one that the statement implies, else text.
-pub fn type_of(declared: Option<u32>, implied: Option<&DataType>) -> Type {
+pub fn type_of(declared: Option<u32>, implied: Option<&Field>) -> Type {
     let declared = declared.and_then(Type::from_oid).filter(|of| *of != Type::UNKNOWN);
-    declared.or_else(|| arrow_pg::datatypes::into_pg_type(implied?).ok()).unwrap_or(Type::TEXT)
+    declared.or_else(|| Some(PgType::of(implied?).of)).unwrap_or(Type::TEXT)
 }
 
 fn arrow_type(of: &Type) -> DataType {
@@ -21,13 +24,18 @@ fn arrow_type(of: &Type) -> DataType {
         Type::BOOL => DataType::Boolean,
         Type::INT2 => DataType::Int16,
         Type::INT4 => DataType::Int32,
-        Type::INT8 => DataType::Int64,
+        Type::INT8 | Type::OID => DataType::Int64,
+        Type::NUMERIC => DataType::Decimal128(38, 0),
+        Type::VOID => DataType::Null,
+        Type::TIME => DataType::Time64(TimeUnit::Microsecond),
         Type::FLOAT4 => DataType::Float32,
         Type::FLOAT8 => DataType::Float64,
         Type::DATE => DataType::Date32,
         Type::TIMESTAMP => DataType::Timestamp(TimeUnit::Microsecond, None),
         Type::TIMESTAMPTZ => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
         Type::BYTEA => DataType::Binary,
+        Type::INT2_ARRAY | Type::INT4_ARRAY | Type::INT8_ARRAY => DataType::new_list(DataType::Int64, true),
+        Type::TEXT_ARRAY | Type::VARCHAR_ARRAY => DataType::new_list(DataType::Utf8, true),
         _ => DataType::Utf8,
     }
 }
@@ -58,6 +66,9 @@ fn from_text(bytes: &[u8], of: &Type) -> Decoded {
         Type::TEXT_ARRAY | Type::VARCHAR_ARRAY => {
             list(Vec::<Option<String>>::from_sql_text(of, bytes, &options)?, &DataType::Utf8)
         }
+        Type::NUMERIC => decimal(str::from_utf8(bytes)?.trim())?,
+        Type::UUID => uuid::Uuid::try_parse_ascii(bytes)?.to_string().into(),
+        Type::VOID => ScalarValue::Null,
         _ if arrow_type(of).is_temporal() => str::from_utf8(bytes)?.into(),
         _ => ScalarValue::from(str::from_utf8(bytes)?).cast_to(&arrow_type(of))?,
     })
@@ -70,16 +81,20 @@ fn from_binary(bytes: &[u8], of: &Type) -> Decoded {
         Type::INT2 => i16::from_sql(of, bytes)?.into(),
         Type::INT4 => i32::from_sql(of, bytes)?.into(),
         Type::INT8 => i64::from_sql(of, bytes)?.into(),
+        Type::OID => i64::from(u32::from_sql(of, bytes)?).into(),
+        Type::NUMERIC => decimal(&numeric::to_text(bytes).ok_or("it is no finite number")?)?,
+        Type::UUID => uuid::Uuid::from_slice(bytes)?.to_string().into(),
+        Type::TIME => ScalarValue::Time64Microsecond(Some(i64::from_sql(of, bytes)?)),
         Type::FLOAT4 => f32::from_sql(of, bytes)?.into(),
         Type::FLOAT8 => f64::from_sql(of, bytes)?.into(),
         Type::DATE => ScalarValue::Date32(Some(NaiveDate::from_sql(of, bytes)?.to_epoch_days())),
         Type::TIMESTAMP => ScalarValue::TimestampMicrosecond(micros()?, None),
         Type::TIMESTAMPTZ => ScalarValue::TimestampMicrosecond(micros()?, Some("+00:00".into())),
         Type::BYTEA => ScalarValue::Binary(Some(bytes.to_vec())),
-        Type::INT2_ARRAY => list(Vec::<i16>::from_sql(of, bytes)?, &DataType::Int16),
-        Type::INT4_ARRAY => list(Vec::<i32>::from_sql(of, bytes)?, &DataType::Int32),
-        Type::INT8_ARRAY => list(Vec::<i64>::from_sql(of, bytes)?, &DataType::Int64),
-        Type::TEXT_ARRAY | Type::VARCHAR_ARRAY => list(Vec::<String>::from_sql(of, bytes)?, &DataType::Utf8),
+        Type::INT2_ARRAY => list(Vec::<Option<i16>>::from_sql(of, bytes)?, &DataType::Int16),
+        Type::INT4_ARRAY => list(Vec::<Option<i32>>::from_sql(of, bytes)?, &DataType::Int32),
+        Type::INT8_ARRAY => list(Vec::<Option<i64>>::from_sql(of, bytes)?, &DataType::Int64),
+        Type::TEXT_ARRAY | Type::VARCHAR_ARRAY => list(Vec::<Option<String>>::from_sql(of, bytes)?, &DataType::Utf8),
         _ if String::accepts(of) => String::from_sql(of, bytes)?.into(),
         _ => return Err("send it in text format".into()),
     })

@@ -1,110 +1,120 @@
-//! Arrow batches as PostgreSQL rows. What PostgreSQL has no type for (structs, maps, nested lists) is `json`.
+//! Arrow batches as PostgreSQL rows.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, RecordBatchOptions, StringArray};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow::array::timezone::Tz;
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, TimeUnit};
 use arrow::util::display::array_value_to_string;
-use arrow_pg::datatypes::{encode_recordbatch, into_pg_type};
+use arrow_pg::datatypes::encode_recordbatch;
 use pgwire::api::Type;
 use pgwire::api::results::{FieldFormat, FieldInfo};
 use pgwire::messages::PgWireBackendMessage as Backend;
-use pgwire::messages::data::{DataRow, RowDescription};
+use pgwire::messages::data::{DataRow, FieldDescription, RowDescription};
 use serde_json::Value as Json;
 
 use super::wire::protocol_error;
-use crate::engine::scan::UUID_EXTENSION;
+use super::{numeric, text};
+use crate::engine::convert::parse_uuid;
 use crate::error::Result;
 use crate::format::value::strict_cast;
+use crate::session::pg_type::{PgType, is_plain};
 
 /// No code means text, and one code stands for every column.
 pub fn is_binary(codes: &[i16], index: usize) -> bool {
     codes.get(if codes.len() == 1 { 0 } else { index }) == Some(&1)
 }
 
-#[derive(Clone)]
+struct Column {
+    name: String,
+    of: PgType,
+    binary: bool,
+    /// What its values are cast to first.
+    cast: DataType,
+}
+
 pub struct Rows {
-    fields: Arc<Vec<FieldInfo>>,
-    /// What each column is turned into before it is encoded.
-    schema: SchemaRef,
+    columns: Vec<Column>,
+    zone: Tz,
 }
 
 impl Rows {
-    pub fn new(schema: &Schema, formats: &[i16], time_zone: &str) -> Result<Self> {
-        let (mut fields, mut sent_as) = (Vec::new(), Vec::new());
-        for (index, field) in schema.fields().iter().enumerate() {
-            let (of, binary) = (field.data_type(), is_binary(formats, index));
-            let ready_made = if binary { DataType::Binary } else { DataType::Utf8 };
-            let (pg_type, arrow_type) = match (of, into_pg_type(of)) {
-                (DataType::Timestamp(_, zone), Ok(pg_type)) => {
-                    (pg_type, DataType::Timestamp(TimeUnit::Microsecond, zone.as_ref().map(|_| time_zone.into())))
-                }
-                // The encoder knows no UUID, and its decimal holds only 28 digits. These go to it ready made.
-                _ if of.is_decimal() => (Type::NUMERIC, ready_made),
-                _ if field.extension_type_name() == Some(UUID_EXTENSION) => (Type::UUID, ready_made),
-                (DataType::FixedSizeBinary(_), _) => (Type::BYTEA, DataType::Binary),
-                (DataType::List(item), Ok(pg_type)) if is_plain(item.data_type()) => (pg_type, of.clone()),
-                _ if of.is_nested() => (Type::JSON, DataType::Utf8),
-                (DataType::Null, _) | (_, Err(_)) => (Type::TEXT, DataType::Utf8),
-                (_, Ok(pg_type)) => (pg_type, of.clone()),
+    pub fn new(schema: &SchemaRef, formats: &[i16], time_zone: &str) -> Result<Self> {
+        let column = |(index, field): (usize, &Arc<Field>)| {
+            let of = PgType::of(field);
+            let cast = match field.data_type() {
+                DataType::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
+                DataType::Time32(_) | DataType::Time64(_) => DataType::Time64(TimeUnit::Microsecond),
+                _ if of.of == Type::BYTEA => DataType::LargeBinary,
+                _ if [Type::TEXT, Type::UUID, Type::NUMERIC].contains(&of.of) => DataType::Utf8,
+                other => other.clone(),
             };
-            let format = if binary { FieldFormat::Binary } else { FieldFormat::Text };
-            fields.push(FieldInfo::new(field.name().replace('\0', ""), None, None, pg_type, format));
-            sent_as.push(Field::new(field.name(), arrow_type, true));
-        }
-        Ok(Self { fields: Arc::new(fields), schema: Arc::new(Schema::new(sent_as)) })
+            Column { name: field.name().replace('\0', ""), of, binary: is_binary(formats, index), cast }
+        };
+        Ok(Self { columns: schema.fields().iter().enumerate().map(column).collect(), zone: time_zone.parse()? })
     }
 
     pub fn description(&self) -> Backend {
-        Backend::RowDescription(RowDescription::new(self.fields.iter().map(Into::into).collect()))
+        let field = |Column { name, of, binary, .. }: &Column| {
+            FieldDescription::new(name.clone(), 0, 0, of.of.oid(), of.size_bytes(), of.modifier, i16::from(*binary))
+        };
+        Backend::RowDescription(RowDescription::new(self.columns.iter().map(field).collect()))
     }
 
-    pub fn encode(&self, batch: &RecordBatch) -> Result<Vec<DataRow>> {
-        let columns = batch.columns().iter().zip(self.fields.iter()).zip(self.schema.fields());
-        let columns =
-            columns.map(|((column, info), field)| convert(column, info, field.data_type())).collect::<Result<_>>()?;
+    pub fn encode(&self, batch: &RecordBatch) -> Result<Vec<Result<DataRow>>> {
+        let (mut infos, mut fields, mut arrays) = (Vec::new(), Vec::new(), Vec::new());
+        for (column, array) in self.columns.iter().zip(batch.columns()) {
+            let array = column.prepare(array, self.zone)?;
+            // The encoder passes text and bytes on as they are only if it takes them for that.
+            let of = match array.data_type() {
+                DataType::Utf8 => Type::TEXT,
+                DataType::Binary => Type::BYTEA,
+                _ => column.of.of.clone(),
+            };
+            infos.push(FieldInfo::new(
+                String::new(),
+                None,
+                None,
+                of,
+                if column.binary { FieldFormat::Binary } else { FieldFormat::Text },
+            ));
+            fields.push(Field::new("", array.data_type().clone(), true));
+            arrays.push(array);
+        }
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        let batch = RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?;
-        encode_recordbatch(self.fields.clone(), batch).map(|row| row.map_err(protocol_error)).collect()
+        let batch = RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?;
+        Ok(encode_recordbatch(Arc::new(infos), batch).map(|row| row.map_err(protocol_error)).collect())
     }
 }
 
-fn convert(column: &ArrayRef, info: &FieldInfo, to: &DataType) -> Result<ArrayRef> {
-    let rows = || (0..column.len()).map(|row| column.is_valid(row).then_some(row));
-    Ok(match (info.datatype(), info.format()) {
-        (&Type::JSON, _) => {
-            let text = |row| json(column, row).map(|value| value.to_string());
-            Arc::new(rows().map(|row| row.map(text).transpose()).collect::<Result<StringArray>>()?)
-        }
-        (&Type::UUID, FieldFormat::Text) => {
-            let text =
-                |row| Some(uuid::Uuid::from_slice(column.as_fixed_size_binary_opt()?.value(row)).ok()?.to_string());
-            Arc::new(rows().map(|row| row.and_then(text)).collect::<StringArray>())
-        }
-        (&Type::NUMERIC, FieldFormat::Binary) if column.data_type().is_decimal() => {
-            let texts = strict_cast(column, &DataType::Utf8)?;
-            Arc::new(texts.as_string::<i32>().iter().map(|text| text.map(numeric)).collect::<BinaryArray>())
-        }
-        _ => strict_cast(column, to)?,
-    })
-}
-
-/// PostgreSQL's binary `numeric`: the count of digits in base 10,000, the first one's weight, the sign,
-/// the scale, and the digits.
-fn numeric(text: &str) -> Vec<u8> {
-    let (whole, fraction) = text.trim_start_matches('-').split_once('.').unwrap_or((text.trim_start_matches('-'), ""));
-    let (before, after) = (whole.len().next_multiple_of(4), fraction.len().next_multiple_of(4));
-    let padded = format!("{whole:0>before$}{fraction:0<after$}");
-    let digits =
-        padded.as_bytes().chunks(4).map(|digit| digit.iter().fold(0, |sum, byte| sum * 10 + i16::from(byte - b'0')));
-    let sign = if text.starts_with('-') { 0x4000 } else { 0 };
-    let head = [digits.len() as i16, (before / 4) as i16 - 1, sign, fraction.len() as i16];
-    head.into_iter().chain(digits).flat_map(i16::to_be_bytes).collect()
-}
-
-/// Whether a list of it goes as a PostgreSQL array.
-fn is_plain(item: &DataType) -> bool {
-    item.is_integer() || item.is_floating() || item.is_string() || *item == DataType::Boolean
+impl Column {
+    /// What the encoder does not know, or would get wrong, goes to it ready made.
+    fn prepare(&self, array: &ArrayRef, zone: Tz) -> Result<ArrayRef> {
+        let array = match (array.data_type(), &self.of.of) {
+            (_, &Type::JSON) => array.clone(),
+            // A cast rounds towards 1970, and so would move an earlier instant forward.
+            (DataType::Timestamp(TimeUnit::Nanosecond, _), _) => {
+                let micros: Int64Array =
+                    strict_cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().unary(|ns| ns.div_euclid(1000));
+                micros.into_data().into_builder().data_type(self.cast.clone()).build().map(arrow::array::make_array)?
+            }
+            _ => strict_cast(array, &self.cast)?,
+        };
+        let rows = || (0..array.len()).map(|row| array.is_valid(row).then_some(row));
+        let texts = |text: &dyn Fn(usize) -> Result<String>| {
+            rows().map(|row| row.map(text).transpose()).collect::<Result<StringArray>>()
+        };
+        let bytes = |bytes: fn(&str) -> Result<Vec<u8>>| {
+            array.as_string::<i32>().iter().map(|text| text.map(bytes).transpose()).collect::<Result<BinaryArray>>()
+        };
+        Ok(match (&self.of.of, self.binary) {
+            (&Type::JSON, _) => Arc::new(texts(&|row| Ok(json(&array, row)?.to_string()))?),
+            (&Type::UUID, true) => Arc::new(bytes(|text| Ok(parse_uuid(text)?.into()))?),
+            (&Type::NUMERIC, true) => Arc::new(bytes(|text| Ok(numeric::from_text(text)))?),
+            (_, false) if text::is_ours(&self.cast) => Arc::new(texts(&|row| text::cell(&array, row, zone))?),
+            _ => array.clone(),
+        })
+    }
 }
 
 fn json(array: &dyn Array, row: usize) -> Result<Json> {

@@ -1,21 +1,60 @@
 //! One client's socket: messages in and out.
 
 use std::collections::VecDeque;
+use std::net::IpAddr;
+use std::time::Duration;
 
+use bytes::BytesMut;
 use futures::{SinkExt, StreamExt};
+use pgwire::api::PgWireConnectionState;
+use pgwire::api::auth::protocol_negotiation;
 use pgwire::error::{ErrorInfo, PgWireError};
 use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
 use pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec};
-use tokio_util::codec::Framed;
+use tokio::io::AsyncWriteExt;
+use tokio_util::codec::{Decoder, Encoder, Framed};
 
 use crate::error::{Error, Kind, Result, err};
 
 /// A client may send this many messages ahead of a running statement before it has to wait.
 const READ_AHEAD: usize = 256;
+/// Also the bytes that it may send ahead.
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
+const MAX_LOGIN_MESSAGE_BYTES: usize = 10_000;
+/// Closing a socket with unread bytes resets it, and the client may then lose the error that says why.
+const DRAIN_TIME: Duration = Duration::from_secs(2);
+
+/// pgwire's codec, which would take a message of a gigabyte.
+pub struct Limited {
+    codec: PgWireMessageServerCodec<()>,
+    max_bytes: usize,
+}
+
+impl Decoder for Limited {
+    /// With its length.
+    type Item = (Frontend, usize);
+    type Error = PgWireError;
+
+    fn decode(&mut self, buffer: &mut BytesMut) -> Result<Option<Self::Item>, PgWireError> {
+        let Some([_, length @ ..]) = buffer.first_chunk::<5>() else { return Ok(None) };
+        match u32::from_be_bytes(*length) as usize {
+            length if length > self.max_bytes => Err(PgWireError::MessageTooLarge(length, self.max_bytes)),
+            length => Ok(self.codec.decode(buffer)?.map(|message| (message, length))),
+        }
+    }
+}
+
+impl Encoder<Backend> for Limited {
+    type Error = std::io::Error;
+
+    fn encode(&mut self, message: Backend, buffer: &mut BytesMut) -> std::io::Result<()> {
+        self.codec.encode(message, buffer)
+    }
+}
 
 pub struct Wire {
-    pub socket: Framed<MaybeTls, PgWireMessageServerCodec<()>>,
-    ahead: VecDeque<Frontend>,
+    socket: Framed<MaybeTls, Limited>,
+    ahead: VecDeque<(Frontend, usize)>,
 }
 
 pub fn protocol_error(error: PgWireError) -> Error {
@@ -36,23 +75,67 @@ fn info(severity: &str, code: &str, message: &str) -> ErrorInfo {
     info
 }
 
+fn received<T>(read: Option<Result<T, PgWireError>>, max_bytes: usize) -> Result<T> {
+    match read {
+        Some(Ok(message)) => Ok(message),
+        None | Some(Err(PgWireError::IoError(_))) => Err(lost()),
+        Some(Err(PgWireError::MessageTooLarge(..))) => Err(err!(TooLarge, "a message may have {max_bytes} bytes")),
+        Some(Err(error)) => Err(err!(Disconnected, "the client broke the protocol: {error}")),
+    }
+}
+
 impl Wire {
-    pub fn new(socket: Framed<MaybeTls, PgWireMessageServerCodec<()>>) -> Self {
-        Self { socket, ahead: VecDeque::new() }
+    /// Reads a connection's first message, which has a form of its own, and agrees on the protocol's version.
+    pub async fn start(mut socket: Framed<MaybeTls, PgWireMessageServerCodec<()>>) -> (Self, Result<Frontend>) {
+        let mut first = received(socket.next().await, MAX_LOGIN_MESSAGE_BYTES);
+        if let Ok(Frontend::Startup(startup)) = &first
+            && let Err(error) = protocol_negotiation(&mut socket, startup).await
+        {
+            first = Err(protocol_error(error));
+        }
+        socket.codec_mut().client_info.state = PgWireConnectionState::AuthenticationInProgress;
+        let socket = socket.map_codec(|codec| Limited { codec, max_bytes: MAX_LOGIN_MESSAGE_BYTES });
+        (Self { socket, ahead: VecDeque::new() }, first)
     }
 
-    async fn read(&mut self) -> Result<Frontend> {
-        match self.socket.next().await {
-            None | Some(Ok(Frontend::Terminate(_)) | Err(PgWireError::IoError(_))) => Err(lost()),
-            Some(message) => message.map_err(|error| err!(Disconnected, "the client broke the protocol: {error}")),
+    pub fn logged_in(&mut self) {
+        self.socket.codec_mut().max_bytes = MAX_MESSAGE_BYTES;
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.socket.codec().codec.client_info.is_secure
+    }
+
+    pub fn address(&self) -> IpAddr {
+        self.socket.codec().codec.client_info.socket_addr.ip()
+    }
+
+    async fn read(&mut self) -> Result<(Frontend, usize)> {
+        match received(self.socket.next().await, self.socket.codec().max_bytes)? {
+            (Frontend::Terminate(_), _) => Err(lost()),
+            message => Ok(message),
         }
     }
 
     pub async fn receive(&mut self) -> Result<Frontend> {
         match self.ahead.pop_front() {
-            Some(message) => Ok(message),
-            None => self.read().await,
+            Some((message, _)) => Ok(message),
+            None => Ok(self.read().await?.0),
         }
+    }
+
+    fn may_read_ahead(&self) -> bool {
+        self.ahead.len() < READ_AHEAD && self.ahead.iter().map(|(_, length)| length).sum::<usize>() < MAX_MESSAGE_BYTES
+    }
+
+    /// Says why the connection ends.
+    pub async fn close(mut self, error: &Error) {
+        let goodbye = async {
+            self.error("FATAL", error).await?;
+            self.socket.get_mut().shutdown().await?;
+            Result::<_>::Ok(tokio::io::copy(self.socket.get_mut(), &mut tokio::io::sink()).await?)
+        };
+        let _ = tokio::time::timeout(DRAIN_TIME, goodbye).await;
     }
 
     /// Runs `work`, which is dropped if the client goes away meanwhile.
@@ -62,7 +145,7 @@ impl Wire {
             tokio::select! {
                 biased;
                 done = &mut work => return done,
-                message = self.read(), if self.ahead.len() < READ_AHEAD => self.ahead.push_back(message?),
+                message = self.read(), if self.may_read_ahead() => self.ahead.push_back(message?),
             }
         }
     }

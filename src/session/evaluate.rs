@@ -4,29 +4,39 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::compute::kernels::cast_utils::parse_decimal;
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Decimal128Type, FieldRef, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::common::ScalarValue;
 use datafusion::prelude::DataFrame;
 use datafusion::sql::sqlparser::ast::{
-    self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, SelectItem, SetExpr, Value, Visit, Visitor,
+    self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, SelectItem, Value, Visit, Visitor,
 };
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
 
-use super::Query;
-use crate::engine::{Engine, Names};
+use super::pg_catalog::{self, Depth, Listing};
+use super::rewrite::{rewrite, select_of, shown};
+use super::settings::Settings;
+use super::statement::Query;
+use crate::engine::Environment;
+use crate::engine::convert::{is_uuid, parse_uuid};
 use crate::error::{Context, Result, err};
-use crate::procedure::Given;
+use crate::procedure::{Given, Services};
+use crate::table::Names;
 
 /// The protocol counts parameters in 16 bits.
 const MAX_PARAMETERS: usize = u16::MAX as usize;
 
 pub struct Planner {
-    pub engine: Engine,
+    pub services: Arc<Services>,
     pub names: Names,
-    pub time_zone: String,
+    pub settings: Settings,
+    pub user: String,
+    /// The plan is wanted for its types alone, and never runs.
+    pub describing: bool,
 }
+
+/// A table that the caller supplies, under a bare name.
+pub type Supplied = (&'static str, Arc<dyn TableProvider>);
 
 /// Which parameter `expr` is, from 0.
 pub fn parameter_index(expr: &Expr) -> Option<usize> {
@@ -57,35 +67,90 @@ pub fn parameter_count(node: &impl Visit) -> usize {
 
 /// The columns that a query will have, once its types are coerced.
 pub fn schema_of(frame: &DataFrame) -> Result<SchemaRef> {
-    Ok(frame.clone().into_optimized_plan()?.schema().inner().clone())
+    Ok(shown(frame.clone().into_optimized_plan()?.schema().inner()))
+}
+
+/// A number as text, with all its digits. One that no decimal holds becomes a double.
+pub fn decimal(text: &str) -> Result<ScalarValue> {
+    let exact = || {
+        let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+        let fraction = digits.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+        let scale = u8::try_from((fraction as i64 - i64::from(exponent.parse::<i32>().ok()?)).max(0))
+            .ok()
+            .filter(|scale| *scale <= DECIMAL128_MAX_PRECISION)?;
+        let unscaled = parse_decimal::<Decimal128Type>(text, DECIMAL128_MAX_PRECISION, scale as i8).ok()?;
+        let precision = (unscaled.unsigned_abs().checked_ilog10().unwrap_or(0) as u8 + 1).max(scale);
+        Some(ScalarValue::Decimal128(Some(unscaled), precision, scale as i8))
+    };
+    exact().map_or_else(|| Ok(ScalarValue::from(text).cast_to(&DataType::Float64)?), Ok)
+}
+
+/// A parameter that came as text, in the type that its place in the statement implies.
+fn typed(value: &ScalarValue, implied: Option<FieldRef>) -> Result<ScalarValue> {
+    let Some(field) = implied.filter(|_| value.is_null() || value.try_as_str().is_some()) else {
+        return Ok(value.clone());
+    };
+    let value = match (value.try_as_str().flatten(), field.data_type()) {
+        (Some(text), _) if is_uuid(&field) => parse_uuid(text)?.to_string().into(),
+        (Some(text), of) if of.is_decimal() => decimal(text)?,
+        // JDBC adds its zone's offset to each of these, and PostgreSQL ignores it.
+        (Some(text), DataType::Date32 | DataType::Time64(_) | DataType::Timestamp(_, None)) => {
+            let offset = text.rfind(['+', '-']).filter(|at| text[..*at].contains([':', ' ']));
+            text[..offset.unwrap_or(text.len())].trim_end().into()
+        }
+        _ => value.clone(),
+    };
+    Ok(value.cast_to(field.data_type())?)
 }
 
 impl Planner {
-    pub async fn parameter_types(&self, query: &Query) -> Result<Vec<Option<DataType>>> {
-        let count = parameter_count(query);
-        if count == 0 {
-            return Ok(Vec::new());
+    pub fn time_zone(&self) -> String {
+        self.settings.time_zone()
+    }
+
+    pub async fn parameter_types(&self, query: &Query, supplied: Option<Supplied>) -> Result<Vec<Option<FieldRef>>> {
+        match parameter_count(query) {
+            0 => Ok(Vec::new()),
+            count => Ok(implied_types(&self.plan_unbound(query, supplied, &[]).await?, count)),
         }
-        implied_types(&self.engine.plan(&self.names, &self.time_zone, (**query).clone(), None).await?, count)
+    }
+
+    async fn plan_unbound(
+        &self,
+        query: &Query,
+        supplied: Option<Supplied>,
+        parameters: &[ScalarValue],
+    ) -> Result<DataFrame> {
+        let mut statement = (**query).clone();
+        let named = rewrite(&mut statement, &self.names.current.config.catalog);
+        let listing = Arc::new(
+            Listing::read(self, if self.describing { Depth::Session } else { pg_catalog::depth(&named) }).await?,
+        );
+        let mut tables = Vec::new();
+        for (key, relation) in named.relations {
+            let provider = match (&supplied, pg_catalog::find(&relation.parts)) {
+                (Some((name, provider)), _) if relation.parts == [*name] => provider.clone(),
+                (_, Some(table)) => table.provider(&listing),
+                _ => self.provider(&relation, parameters).await?,
+            };
+            tables.push((key, provider));
+        }
+        let functions = pg_catalog::functions(&named.functions, &listing);
+        self.services.engine.plan(statement, Environment { time_zone: self.time_zone(), tables, functions }).await
     }
 
     pub async fn plan(
         &self,
         query: &Query,
-        given: Option<(&str, Arc<dyn TableProvider>)>,
+        supplied: Option<Supplied>,
         parameters: &[ScalarValue],
     ) -> Result<DataFrame> {
-        let frame = self.engine.plan(&self.names, &self.time_zone, (**query).clone(), given).await?;
-        let typed = |(value, of): (&ScalarValue, Option<DataType>)| match of {
-            Some(of) if value.is_null() || value.try_as_str().is_some() => value.cast_to(&of),
-            _ => Ok(value.clone()),
-        };
+        let frame = self.plan_unbound(query, supplied, parameters).await?;
         let values = parameters
             .iter()
-            .zip(implied_types(&frame, parameters.len())?)
-            .map(typed)
-            .collect::<Result<Vec<_>, _>>()?;
-        Ok(frame.with_param_values(values)?)
+            .zip(implied_types(&frame, parameters.len()))
+            .map(|(value, implied)| typed(value, implied));
+        Ok(frame.with_param_values(values.collect::<Result<Vec<_>>>()?)?)
     }
 
     /// Spark's `map(…)` and `array(…)` are taken apart here. Any other constant expression goes to DataFusion.
@@ -116,6 +181,8 @@ impl Planner {
             Expr::Value(literal) if matches!(literal.value, Value::SingleQuotedString(_)) => {
                 literal.value.clone().into_string().map(ScalarValue::from)
             }
+            // In Spark, double quotes make a string.
+            Expr::Identifier(name) if name.quote_style == Some('"') => Some(name.value.as_str().into()),
             _ => parameter(expr).filter(|value| value.try_as_str().is_some()),
         };
         // A timestamp stays text, for the binder's own strict reading.
@@ -130,12 +197,7 @@ impl Planner {
             return Ok(value);
         }
         let compute = async {
-            let mut query =
-                Parser::new(&GenericDialect).try_with_sql("SELECT 1").and_then(|mut parser| parser.parse_query());
-            if let Ok(SetExpr::Select(select)) = query.as_mut().map(|query| &mut *query.body) {
-                select.projection = vec![SelectItem::UnnamedExpr(expr.clone())];
-            }
-            let query = Box::new(ast::Statement::Query(query.map_err(|error| err!(Internal, "{error}"))?));
+            let query = Box::new(ast::Statement::Query(select_of(vec![SelectItem::UnnamedExpr(expr.clone())], None)));
             let batches = self.plan(&query, None, parameters).await?.collect().await?;
             match &batches.iter().map(|batch| scalars(batch.column(0))).collect::<Result<Vec<_>>>()?.concat()[..] {
                 [value] => Ok(value.clone()),
@@ -150,7 +212,10 @@ fn scalars(array: &ArrayRef) -> Result<Vec<ScalarValue>> {
     (0..array.len()).map(|row| Ok(ScalarValue::try_from_array(array, row)?)).collect()
 }
 
-fn implied_types(frame: &DataFrame, count: usize) -> Result<Vec<Option<DataType>>> {
-    let mut types = frame.logical_plan().get_parameter_types()?;
-    Ok((1..=count).map(|number| types.remove(&format!("${number}")).flatten().filter(|of| !of.is_null())).collect())
+fn implied_types(frame: &DataFrame, count: usize) -> Vec<Option<FieldRef>> {
+    // DataFusion refuses a parameter that two places give different types, which is only no hint.
+    let mut fields = frame.logical_plan().get_parameter_fields().unwrap_or_default();
+    (1..=count)
+        .map(|number| fields.remove(&format!("${number}")).flatten().filter(|field| !field.data_type().is_null()))
+        .collect()
 }

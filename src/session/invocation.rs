@@ -1,13 +1,13 @@
 //! A call of a procedure, written as `CALL name(…)` or as `SELECT … FROM name(…) WHERE argument = …`.
 //!
-//! A procedure changes things, so a query around it may not hold anything that looks like a limit on
+//! Where a procedure changes things, a query around it may not hold anything that looks like a limit on
 //! what it does and is not one.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{Field, FieldRef, SchemaRef};
 use datafusion::catalog::MemTable;
 use datafusion::common::ScalarValue;
 use datafusion::prelude::DataFrame;
@@ -16,10 +16,12 @@ use datafusion::sql::sqlparser::ast::{
     ObjectName, SetExpr, TableAlias, TableFactor, TableWithJoins, VisitMut, VisitorMut,
 };
 
-use super::Query;
 use super::evaluate::{Planner, each_expression, parameter_count, parameter_index, schema_of};
+use super::rewrite::as_of;
+use super::statement::Query;
 use crate::error::{Error, Result, err};
-use crate::procedure::{Given, Procedure};
+use crate::procedure::sql::parts;
+use crate::procedure::{Arguments, Given, Procedure};
 
 /// The name under which a query reads its procedure's rows.
 const RESULT: &str = "procedure result";
@@ -28,7 +30,7 @@ const RESULT: &str = "procedure result";
 pub struct Invocation {
     pub procedure: &'static Procedure,
     pub catalog: Option<String>,
-    pub arguments: Vec<(Option<String>, Expr)>,
+    arguments: Vec<Argument>,
     pub explain: bool,
     /// The query over the procedure's rows, unless it takes them as they are.
     query: Option<Query>,
@@ -39,8 +41,18 @@ pub struct Invocation {
     tag: &'static str,
 }
 
-fn parts(name: &ObjectName) -> Vec<String> {
-    name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).collect()
+/// With its name, unless it is positional.
+pub type Argument = (Option<String>, Expr);
+
+pub fn arguments(list: &[FunctionArg]) -> Result<Vec<Argument>> {
+    let argument = |argument: &FunctionArg| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Ok((None, value.clone())),
+        FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => {
+            Ok((Some(name.value.clone()), value.clone()))
+        }
+        other => Err(err!(Syntax, "syntax error: {other} is not an argument")),
+    };
+    list.iter().map(argument).collect()
 }
 
 fn column(expr: &Expr) -> Option<&Ident> {
@@ -88,10 +100,14 @@ impl VisitorMut for Finder {
         let TableFactor::Table { name, args: args @ Some(_), alias, .. } = factor else {
             return ControlFlow::Continue(());
         };
-        if matches!(name.to_string().to_lowercase().as_str(), "generate_series" | "range") {
+        let is_function = matches!(
+            parts(name)[0].to_lowercase().as_str(),
+            "generate_series" | "range" | "pg_catalog" | "pg_get_keywords"
+        );
+        if is_function || args.as_ref().and_then(as_of).is_some() {
             return ControlFlow::Continue(());
         }
-        match Invocation::new(name, &args.take().map(|list| list.args).unwrap_or_default(), "SELECT") {
+        match Invocation::named(name, &args.take().map(|list| list.args).unwrap_or_default(), "SELECT") {
             Ok(invocation) => self.0.push(invocation),
             Err(error) => return ControlFlow::Break(error),
         }
@@ -104,36 +120,32 @@ impl VisitorMut for Finder {
 }
 
 impl Invocation {
-    fn new(name: &ObjectName, arguments: &[FunctionArg], tag: &'static str) -> Result<Self> {
-        let parts = parts(name);
-        let (procedure, catalog) = Procedure::find(&parts)?;
-        let argument = |argument: &FunctionArg| match argument {
-            FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Ok((None, value.clone())),
-            FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => {
-                Ok((Some(name.value.clone()), value.clone()))
-            }
-            other => Err(err!(Syntax, "syntax error: {other} is not an argument")),
-        };
-        let arguments = arguments.iter().map(argument).collect::<Result<_>>()?;
-        Ok(Self {
+    pub fn new(procedure: &'static Procedure, arguments: Vec<Argument>, tag: &'static str) -> Self {
+        Self {
             procedure,
-            catalog: catalog.cloned(),
+            catalog: None,
             arguments,
             explain: false,
             query: None,
             probes: Vec::new(),
             refusal: None,
             tag,
-        })
+        }
+    }
+
+    fn named(name: &ObjectName, list: &[FunctionArg], tag: &'static str) -> Result<Self> {
+        let parts = parts(name);
+        let (procedure, catalog) = Procedure::find(&parts)?;
+        Ok(Self { catalog: catalog.cloned(), ..Self::new(procedure, arguments(list)?, tag) })
     }
 
     pub fn of_call(function: &Function) -> Result<Self> {
         match &function.args {
-            FunctionArguments::None => Self::new(&function.name, &[], "CALL"),
+            FunctionArguments::None => Self::named(&function.name, &[], "CALL"),
             FunctionArguments::List(list)
                 if list.clauses.is_empty() && function.filter.is_none() && function.over.is_none() =>
             {
-                Self::new(&function.name, &list.args, "CALL")
+                Self::named(&function.name, &list.args, "CALL")
             }
             _ => Err(err!(Syntax, "syntax error: CALL takes only a list of arguments")),
         }
@@ -194,6 +206,9 @@ impl Invocation {
             call.refusal = refuse("LIMIT, OFFSET or WITH");
         }
         call.query = (!plain || call.refusal.is_some()).then(|| Box::new(ast::Statement::Query(Box::new(query))));
+        if !call.procedure.changes {
+            (call.refusal, call.probes) = (None, Vec::new());
+        }
         Ok(Some(call))
     }
 
@@ -201,7 +216,7 @@ impl Invocation {
     fn absorb(&mut self, condition: Expr, refuse: impl Fn(&str) -> Option<Error>) -> Option<Expr> {
         if let Expr::BinaryOp { left, op: BinaryOperator::Eq, right } = &condition {
             for (name, value) in [(left, right), (right, left)] {
-                if let Some(name) = column(name).filter(|name| self.procedure.parameter(&name.value).is_some()) {
+                if let Some(name) = column(name).filter(|name| self.takes(&name.value)) {
                     self.arguments.push((Some(name.value.clone()), (**value).clone()));
                     return None;
                 }
@@ -209,11 +224,28 @@ impl Invocation {
         }
         if reads_only(&condition, |_| false) {
             self.probes.push(condition.clone());
-        } else if !reads_only(&condition, |name| name.value.eq_ignore_ascii_case("status")) {
+        } else if self.procedure.changes && !reads_only(&condition, |name| name.value.eq_ignore_ascii_case("status")) {
             self.refusal = refuse(&format!("the condition {condition}"));
             return None;
         }
         Some(condition)
+    }
+
+    /// Where a procedure only reads, a name that its result has too is that of the column.
+    fn takes(&self, name: &str) -> bool {
+        let is_column = self.procedure.columns.iter().any(|(column, _)| column.eq_ignore_ascii_case(name));
+        self.procedure.parameter(name).is_some() && (self.procedure.changes || !is_column)
+    }
+
+    pub async fn bind(&self, planner: &Planner, parameters: &[ScalarValue]) -> Result<Arguments> {
+        let mut given = Vec::new();
+        for (name, value) in &self.arguments {
+            // JDBC sends a parameter with no type in the place of each result column that it was told of.
+            if parameter_index(value).is_none_or(|index| parameters.get(index) != Some(&ScalarValue::Null)) {
+                given.push((name.clone(), planner.evaluate(value, parameters).await?));
+            }
+        }
+        Arguments::bind(self.procedure, given, planner.time_zone().parse()?)
     }
 
     /// What it would do has other columns, so the query around it does not apply.
@@ -230,7 +262,7 @@ impl Invocation {
         self.query.is_none()
     }
 
-    pub fn parameter_types(&self) -> Vec<Option<DataType>> {
+    pub fn parameter_types(&self) -> Vec<Option<FieldRef>> {
         let counts = self
             .arguments
             .iter()
@@ -241,7 +273,7 @@ impl Invocation {
             let parameter =
                 name.as_ref().map_or(self.procedure.parameters.get(position), |name| self.procedure.parameter(name));
             if let Some(slot) = parameter_index(value).and_then(|index| types.get_mut(index)) {
-                *slot = parameter.map(|(_, of)| of.arrow());
+                *slot = parameter.map(|(name, of, _)| Field::new(*name, of.arrow(), true).into());
             }
         }
         types

@@ -1,35 +1,75 @@
 //! A session: it takes SQL text to typed statements, keeps the settings, and runs each statement.
 
+mod change;
 mod evaluate;
 mod invocation;
+mod new_table;
+mod parse;
+mod pg_catalog;
+pub mod pg_type;
+mod relations;
+mod rewrite;
 mod running;
 mod settings;
 mod statement;
+mod system_tables;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::prelude::DataFrame;
-use datafusion::sql::sqlparser::ast;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::sync::CancellationToken;
 
+pub use evaluate::decimal;
+pub use parse::split;
 pub use running::Running;
-pub use statement::{Statement, split};
+pub use statement::{CursorCommand, Statement};
 
+use self::evaluate::Planner;
 use self::invocation::Invocation;
 use self::settings::Settings;
-use crate::engine::Names;
 use crate::error::{Result, err};
-use crate::job::Event;
+use crate::job::{Event, Job, Origin};
 use crate::procedure::{Arguments, Call, Services};
+use crate::state::State;
+use crate::table::Names;
+
+/// The first administrator.
+pub const ADMIN: &str = "admin";
+
+#[derive(Debug, Clone)]
+pub enum Login {
+    /// Whoever can run the binary on its data folder is an administrator.
+    Local,
+    User(String),
+}
+
+impl Login {
+    fn name(&self) -> &str {
+        if let Self::User(name) = self { name } else { ADMIN }
+    }
+
+    /// It asks the database each time, so that a user who is demoted or dropped loses the right at once.
+    async fn check_admin(&self, state: &State, statement: &str) -> Result<()> {
+        match self {
+            Self::User(name) if !state.user(name).await?.is_some_and(|user| user.admin) => {
+                Err(err!(Denied, "only an administrator may run {statement}"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
 
 pub struct Session {
     services: Arc<Services>,
     catalog: String,
-    admin: bool,
+    login: Login,
     pub settings: Settings,
-    /// Inside BEGIN: whether a statement has since been free to change a table.
+    /// Inside BEGIN: whether a statement has since been free to change something.
     transaction: Option<bool>,
 }
 
@@ -43,18 +83,19 @@ pub struct Bound {
 enum Action {
     Query(Box<DataFrame>),
     Call(Box<Invocation>, Arguments, Vec<ScalarValue>),
+    Change(Box<change::Planned>),
     Other(Statement),
 }
 
 impl Session {
     /// `database` picks the current catalog. `postgres`, or the user's own name, picks the default one.
-    pub fn new(services: &Arc<Services>, user: &str, admin: bool, database: &str) -> Result<Self> {
+    pub fn new(services: &Arc<Services>, login: Login, database: &str) -> Result<Self> {
         let source = match services.sources.by_catalog(database) {
-            Err(_) if database == "postgres" || database == user => services.sources.default_source(),
+            Err(_) if database == "postgres" || database == login.name() => services.sources.default_source(),
             source => source?,
         };
         let catalog = source.config.catalog.clone();
-        Ok(Self { services: services.clone(), catalog, admin, settings: Settings::default(), transaction: None })
+        Ok(Self { services: services.clone(), catalog, login, settings: Settings::default(), transaction: None })
     }
 
     pub fn in_transaction(&self) -> bool {
@@ -67,19 +108,23 @@ impl Session {
         Ok(Names { sources, current, search_path: self.settings.search_path() })
     }
 
-    fn planner(&self) -> Result<evaluate::Planner> {
-        Ok(evaluate::Planner {
-            engine: self.services.engine.clone(),
-            names: self.names(None)?,
-            time_zone: self.settings.time_zone(),
-        })
+    fn planner(&self, describing: bool) -> Result<Planner> {
+        let (services, settings, user) = (self.services.clone(), self.settings.clone(), self.login.name().to_owned());
+        Ok(Planner { services, names: self.names(None)?, settings, user, describing })
     }
 
     /// The type that each of a statement's parameters would best have, where one is implied.
-    pub async fn parameter_types(&self, statement: &Statement) -> Result<Vec<Option<DataType>>> {
+    pub async fn parameter_types(&self, statement: &Statement) -> Result<Vec<Option<FieldRef>>> {
+        let planner = self.planner(true)?;
         match statement {
-            Statement::Query(query) => self.planner()?.parameter_types(query).await,
+            Statement::Query(query) => planner.parameter_types(query, None).await,
             Statement::Call(invocation) => Ok(invocation.parameter_types()),
+            Statement::Change(change) => {
+                self.login.check_admin(&self.services.state, change.name()).await?;
+                let Some((query, target)) = change.source(&planner).await? else { return Ok(Vec::new()) };
+                planner.parameter_types(&query, target.map(|(_, given)| given)).await
+            }
+            Statement::Cursor(CursorCommand::Declare { query, .. }) => Box::pin(self.parameter_types(query)).await,
             _ => Ok(Vec::new()),
         }
     }
@@ -87,50 +132,72 @@ impl Session {
     /// The columns of a statement's result, whatever the values of its parameters.
     pub async fn describe(&self, statement: &Statement, parameters: &[ScalarValue]) -> Result<Option<SchemaRef>> {
         Ok(Some(match statement {
-            Statement::Query(query) => evaluate::schema_of(&self.planner()?.plan(query, None, parameters).await?)?,
-            Statement::Call(invocation) => invocation.schema(&self.planner()?, parameters).await?,
+            Statement::Query(query) => evaluate::schema_of(&self.planner(true)?.plan(query, None, parameters).await?)?,
+            Statement::Call(invocation) => invocation.schema(&self.planner(true)?, parameters).await?,
             Statement::Show(name) => self.settings.show(name)?.schema(),
             _ => return Ok(None),
         }))
     }
 
     pub async fn bind(&self, statement: &Statement, parameters: Vec<ScalarValue>) -> Result<Bound> {
+        let (planner, state) = (self.planner(false)?, &self.services.state);
         if let Statement::Query(query) = statement {
-            let frame = self.planner()?.plan(query, None, &parameters).await?;
+            let frame = planner.plan(query, None, &parameters).await?;
             return Ok(Bound { schema: Some(evaluate::schema_of(&frame)?), action: Action::Query(Box::new(frame)) });
         }
         let schema = self.describe(statement, &parameters).await?;
-        let Statement::Call(invocation) = statement else {
-            return Ok(Bound { schema, action: Action::Other(statement.clone()) });
+        let action = match statement {
+            Statement::Call(invocation) if invocation.is_probe(&planner, &parameters).await? => {
+                Action::Query(Box::new(invocation.over(&planner, Vec::new(), &parameters).await?))
+            }
+            Statement::Call(invocation) => {
+                if invocation.procedure.changes {
+                    self.login.check_admin(state, invocation.procedure.name).await?;
+                }
+                Action::Call(invocation.clone(), invocation.bind(&planner, &parameters).await?, parameters)
+            }
+            Statement::Change(change) => {
+                self.login.check_admin(state, change.name()).await?;
+                Action::Change(Box::new(change.plan(&planner, &parameters).await?))
+            }
+            other => Action::Other(other.clone()),
         };
-        let planner = self.planner()?;
-        if invocation.is_probe(&planner, &parameters).await? {
-            let frame = invocation.over(&planner, Vec::new(), &parameters).await?;
-            return Ok(Bound { schema, action: Action::Query(Box::new(frame)) });
-        }
-        if !self.admin {
-            return Err(err!(Denied, "only an administrator may call {}", invocation.procedure.name));
-        }
-        let mut given = Vec::new();
-        for (name, value) in &invocation.arguments {
-            given.push((name.clone(), planner.evaluate(value, &parameters).await?));
-        }
-        let arguments = Arguments::bind(invocation.procedure, given, self.settings.time_zone().parse()?)?;
-        Ok(Bound { schema, action: Action::Call(invocation.clone(), arguments, parameters) })
+        Ok(Bound { schema, action })
+    }
+
+    /// A portal may have been bound long ago, so the right to change things is checked once more.
+    fn start_job(
+        &mut self,
+        statement: &'static str,
+        changes: bool,
+        cancel: &CancellationToken,
+        work: impl FnOnce(Job) -> BoxFuture<'static, Result<()>>,
+    ) -> UnboundedReceiver<Result<Event>> {
+        self.transaction = self.transaction.map(|changed| changed || changes);
+        let (login, state, clock) = (self.login.clone(), self.services.state.clone(), self.services.clock);
+        let origin = Origin { user: login.name().to_owned(), statement, started_ms: clock.now_ms() };
+        self.services.jobs.start(origin, clock, cancel.clone(), |job| {
+            let work = work(job);
+            async move {
+                if changes {
+                    login.check_admin(&state, statement).await?;
+                }
+                work.await
+            }
+        })
     }
 
     /// Starts a statement. `cancel`, the session's time limit, and dropping the result all stop it.
     pub fn execute(&mut self, bound: Bound, cancel: &CancellationToken) -> Result<Running> {
-        let (cancel, limit) = (cancel.child_token(), self.settings.statement_timeout());
+        let (cancel, limit, planner) = (cancel.child_token(), self.settings.statement_timeout(), self.planner(false)?);
         match bound.action {
             Action::Query(frame) => Ok(Running::new("SELECT", running::query(*frame, cancel.clone()), cancel, limit)),
             Action::Call(invocation, arguments, parameters) => {
                 let (services, names) = (self.services.clone(), self.names(invocation.catalog.as_ref())?);
-                let (procedure, explain) = (invocation.procedure, invocation.explain);
-                let (retention_check, fail_on_error) = (self.settings.retention_check(), self.settings.fail_on_error());
-                let planner = self.planner()?;
-                self.transaction = self.transaction.map(|changed| changed || !explain);
-                let events = self.services.jobs.start(services.clock, cancel.clone(), |job| {
+                let (procedure, explain, settings) = (invocation.procedure, invocation.explain, &planner.settings);
+                let (retention_check, fail_on_error, time_zone) =
+                    (settings.retention_check(), settings.fail_on_error(), settings.time_zone());
+                let events = self.start_job(procedure.name, procedure.changes && !explain, &cancel, |job| {
                     let worker = services.worker(job);
                     (procedure.run)(Call {
                         procedure,
@@ -138,19 +205,24 @@ impl Session {
                         explain,
                         retention_check,
                         fail_on_error,
+                        time_zone,
                         names,
                         services,
                         worker,
                     })
                 });
-                let mut running = Running::new(
+                Ok(Running::new(
                     invocation.tag(),
                     running::call(events, *invocation, planner, parameters),
                     cancel,
                     limit,
-                );
-                running.is_job = true;
-                Ok(running)
+                )
+                .of_job())
+            }
+            Action::Change(change) => {
+                let tag = change.tag();
+                let events = self.start_job(change.name(), true, &cancel, |job| change.run(planner, job).boxed());
+                Ok(Running::new(tag, running::job(events), cancel, limit).of_job())
             }
             Action::Other(statement) => {
                 let (tag, event) = self.apply(statement)?;
@@ -160,6 +232,9 @@ impl Session {
     }
 
     fn apply(&mut self, statement: Statement) -> Result<(&'static str, Option<Event>)> {
+        let too_late = |changed: bool| {
+            changed.then(|| Event::Warning("nothing was undone: each statement commits by itself".to_owned()))
+        };
         Ok(match statement {
             Statement::Set { name, value, local } => {
                 self.settings.set(&name, value, local)?;
@@ -167,6 +242,19 @@ impl Session {
                     self.settings.end_transaction();
                 }
                 ("SET", None)
+            }
+            Statement::Use(parts) => {
+                let names = self.names(None)?;
+                if let [catalog] = &parts[..]
+                    && let Ok(source) = names.sources.by_catalog(catalog)
+                {
+                    self.catalog = source.config.catalog.clone();
+                } else {
+                    let (source, schema) = names.schema(&parts);
+                    self.catalog = source.config.catalog.clone();
+                    self.settings.set("search_path", Some(schema), false)?;
+                }
+                ("USE", None)
             }
             Statement::ResetAll(tag) => {
                 self.settings.reset();
@@ -179,15 +267,19 @@ impl Session {
             }
             Statement::End { rollback } => {
                 self.settings.end_transaction();
-                let too_late = self.transaction.take() == Some(true) && rollback;
-                let warning =
-                    too_late.then(|| Event::Warning("nothing was undone: each statement commits by itself".to_owned()));
-                (if rollback { "ROLLBACK" } else { "COMMIT" }, warning)
+                (
+                    if rollback { "ROLLBACK" } else { "COMMIT" },
+                    too_late(self.transaction.take() == Some(true) && rollback),
+                )
             }
+            Statement::RollbackToSavepoint => ("ROLLBACK", too_late(self.transaction == Some(true))),
+            Statement::Skipped(name) => (name, Some(Event::Notice(format!("would run {name}")))),
             Statement::Ignored(tag) => (tag, None),
-            Statement::Query(_) | Statement::Call(_) => return Err(err!(Internal, "the statement was not planned")),
+            Statement::Cursor(CursorCommand::Deallocate(_)) => ("DEALLOCATE", None),
+            Statement::Cursor(_) => return Err(err!(Unsupported, "a cursor needs a connection to a server")),
+            Statement::Query(_) | Statement::Call(_) | Statement::Change(_) => {
+                return Err(err!(Internal, "the statement was not planned"));
+            }
         })
     }
 }
-
-type Query = Box<ast::Statement>;

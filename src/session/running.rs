@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::common::ScalarValue;
 use datafusion::prelude::DataFrame;
 use futures::stream::{self, BoxStream};
@@ -12,6 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::evaluate::Planner;
 use super::invocation::Invocation;
+use super::rewrite::shown;
 use crate::error::{Kind, Result, err};
 use crate::job::{Event, cancelled};
 
@@ -47,6 +49,10 @@ impl Running {
         }
     }
 
+    pub(super) fn of_job(self) -> Self {
+        Self { is_job: true, ..self }
+    }
+
     /// None once the statement has ended. It is safe to drop this future and ask again.
     pub async fn next(&mut self) -> Result<Option<Event>> {
         self.events.try_next().await.map_err(|error| match error.kind {
@@ -59,7 +65,15 @@ impl Running {
 }
 
 fn rows(frame: DataFrame) -> Events {
-    stream::once(frame.execute_stream()).try_flatten().map_ok(Event::Rows).err_into().boxed()
+    let named = |batch: RecordBatch| {
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(Event::Rows(RecordBatch::try_new_with_options(
+            shown(batch.schema_ref()),
+            batch.columns().to_vec(),
+            &options,
+        )?))
+    };
+    stream::once(frame.execute_stream()).try_flatten().map(move |batch| named(batch?)).boxed()
 }
 
 pub(super) fn query(frame: DataFrame, cancel: CancellationToken) -> Events {
@@ -70,15 +84,19 @@ pub(super) fn query(frame: DataFrame, cancel: CancellationToken) -> Events {
     until_cancelled.boxed()
 }
 
+pub(super) fn job(mut events: UnboundedReceiver<Result<Event>>) -> Events {
+    stream::poll_fn(move |context| events.poll_recv(context)).boxed()
+}
+
 /// A job's events. Under a query, its rows are held back and queried at its end.
 pub(super) fn call(
-    mut job: UnboundedReceiver<Result<Event>>,
+    job: UnboundedReceiver<Result<Event>>,
     call: Invocation,
     planner: Planner,
     parameters: Vec<ScalarValue>,
 ) -> Events {
     if call.streams() {
-        return stream::poll_fn(move |context| job.poll_recv(context)).boxed();
+        return self::job(job);
     }
     let stages = stream::unfold(Some((job, Vec::new(), call, planner, parameters)), |state| async move {
         let (mut job, mut held, call, planner, parameters) = state?;

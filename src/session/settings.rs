@@ -7,7 +7,9 @@ use std::time::Duration;
 use arrow::array::timezone::Tz;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 
-use crate::error::{Result, err};
+use crate::clock::DAY_MS;
+use crate::error::{Context, Result, err};
+use crate::procedure::trino::duration_ms;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Rule {
@@ -38,12 +40,19 @@ const SETTINGS: &[(&str, &str, Rule, bool)] = &[
     ("client_min_messages", "notice", Rule::Fixed, false),
     ("extra_float_digits", "1", Rule::Fixed, false),
     ("transaction_isolation", "read committed", Rule::Fixed, false),
+    ("default_transaction_isolation", "read committed", Rule::Fixed, false),
+    ("transaction_read_only", "off", Rule::Fixed, false),
+    ("server_version_num", "170000", Rule::Fixed, false),
+    ("max_identifier_length", "255", Rule::Fixed, false),
+    ("max_index_keys", "32", Rule::Fixed, false),
+    ("lock_timeout", "0", Rule::Fixed, false),
+    ("idle_in_transaction_session_timeout", "0", Rule::Fixed, false),
 ];
 const TIME_UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1)];
 
 type Values = BTreeMap<&'static str, String>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Settings {
     /// From the connection's start. RESET goes back to these.
     initial: Values,
@@ -57,6 +66,24 @@ fn find(name: &str) -> Result<&'static (&'static str, &'static str, Rule, bool)>
     found.ok_or_else(|| {
         err!(NoObject, "there is no setting \"{name}\"").suggest(name, SETTINGS.iter().map(|(name, ..)| name))
     })
+}
+
+/// Another engine's setting as one of ours; none if it only tunes that engine.
+fn translate(name: &str, value: Option<String>) -> Result<Option<(&str, Option<String>)>> {
+    let lower = name.to_lowercase();
+    Ok(Some(match lower.as_str() {
+        "spark.databricks.delta.retentiondurationcheck.enabled" => ("icewright.retention_check", value),
+        "spark.sql.session.timezone" => ("TimeZone", value),
+        _ if lower.ends_with(".remove_orphan_files_min_retention") => {
+            let least_ms = value.map(|text| duration_ms(&text)).transpose().context(|| name)?;
+            ("icewright.retention_check", least_ms.map(|ms| (ms >= DAY_MS).to_string()))
+        }
+        _ if lower.starts_with("spark.wap.") => {
+            return Err(err!(Unsupported, "{name} is not supported").hint("A rewrite takes the argument branch."));
+        }
+        _ if lower.starts_with("spark.") || lower.ends_with(".expire_snapshots_min_retention") => return Ok(None),
+        _ => (name, value),
+    }))
 }
 
 impl Settings {
@@ -75,6 +102,7 @@ impl Settings {
     }
 
     pub fn set(&mut self, name: &str, value: Option<String>, local: bool) -> Result<()> {
+        let Some((name, value)) = translate(name, value)? else { return Ok(()) };
         let (name, default, rule, _) = *find(name)?;
         let value = value.unwrap_or_else(|| self.initial.get(name).map_or(default, String::as_str).to_owned());
         let (checked, expected) = match rule {
@@ -99,7 +127,11 @@ impl Settings {
         self.local.clear();
     }
 
-    fn get(&self, name: &str) -> &str {
+    pub fn all(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        SETTINGS.iter().map(|(name, ..)| (*name, self.get(name)))
+    }
+
+    pub fn get(&self, name: &str) -> &str {
         let set = [&self.local, &self.session, &self.initial].into_iter().find_map(|values| values.get(name));
         set.map(String::as_str).or(find(name).ok().map(|(_, default, ..)| *default)).unwrap_or_default()
     }

@@ -1,37 +1,41 @@
-//! The server's own database: users and table leases.
+//! The server's own database: users, table leases, and how each table's maintenance has gone.
 
 pub mod database;
+mod users;
 
+use std::collections::HashMap;
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
-use sqlx::AnyPool;
+use sqlx::{Any, AnyPool, Transaction};
+
+pub use users::{SCRAM_ITERATIONS, Secret, User, UserChange};
 
 use crate::error::{Context, Result, err};
 
 /// Entry `n` takes the database from format `n` to `n + 1`. A released entry never changes.
-const MIGRATIONS: &[&[&str]] = &[&[
-    "CREATE TABLE icewright_users (name TEXT PRIMARY KEY, salt TEXT NOT NULL, \
+const MIGRATIONS: &[&[&str]] = &[
+    &[
+        "CREATE TABLE icewright_users (name TEXT PRIMARY KEY, salt TEXT NOT NULL, \
      salted_password TEXT NOT NULL, iterations BIGINT NOT NULL, admin BIGINT NOT NULL)",
-    "CREATE TABLE icewright_leases (name TEXT PRIMARY KEY, holder TEXT NOT NULL, expires_ms BIGINT NOT NULL)",
-]];
+        "CREATE TABLE icewright_leases (name TEXT PRIMARY KEY, holder TEXT NOT NULL, expires_ms BIGINT NOT NULL)",
+    ],
+    &[
+        "CREATE TABLE icewright_outcomes (name TEXT PRIMARY KEY, last_success_ms BIGINT NOT NULL, failures BIGINT NOT NULL)",
+    ],
+];
 
 #[derive(Debug, Clone)]
 pub struct State {
     pool: AnyPool,
+    postgres: bool,
 }
 
-/// A login, with what SCRAM-SHA-256 needs in place of the password.
-#[derive(Clone)]
-pub struct User {
-    pub name: String,
-    pub salt: Vec<u8>,
-    pub salted_password: Vec<u8>,
-    pub iterations: u32,
-    pub admin: bool,
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Outcomes {
+    pub last_success_ms: Option<i64>,
+    pub failures_in_a_row: i64,
 }
 
 impl State {
@@ -43,18 +47,22 @@ impl State {
 
     pub async fn open(uri: &str) -> Result<Self> {
         let open = async {
-            let state = Self { pool: database::connect(uri).await? };
-            state.migrate(uri.starts_with("postgres")).await?;
+            let state = Self { pool: database::connect(uri).await?, postgres: uri.starts_with("postgres") };
+            state.migrate().await?;
             Result::<_>::Ok(state)
         };
         open.await.context(|| "cannot open the state database")
     }
 
-    /// All in one transaction under a lock, since several processes may start at once.
-    async fn migrate(&self, postgres: bool) -> Result<()> {
+    /// A transaction that no other such transaction runs beside, in any process.
+    async fn exclusive(&self) -> Result<Transaction<'static, Any>> {
         let begin =
-            if postgres { "BEGIN; SELECT pg_advisory_xact_lock(7593457517697001332)" } else { "BEGIN IMMEDIATE" };
-        let mut change = self.pool.begin_with(begin).await?;
+            if self.postgres { "BEGIN; SELECT pg_advisory_xact_lock(7593457517697001332)" } else { "BEGIN IMMEDIATE" };
+        Ok(self.pool.begin_with(begin).await?)
+    }
+
+    async fn migrate(&self) -> Result<()> {
+        let mut change = self.exclusive().await?;
         sqlx::query("CREATE TABLE IF NOT EXISTS icewright_migrations (version BIGINT PRIMARY KEY)")
             .execute(&mut *change)
             .await?;
@@ -75,34 +83,32 @@ impl State {
         Ok(change.commit().await?)
     }
 
-    pub async fn user(&self, name: &str) -> Result<Option<User>> {
-        let row: Option<(String, String, i64, i64)> =
-            sqlx::query_as("SELECT salt, salted_password, iterations, admin FROM icewright_users WHERE name = $1")
-                .bind(name)
-                .fetch_optional(&self.pool)
-                .await?;
-        let Some((salt, salted_password, iterations, admin)) = row else { return Ok(None) };
-        let damaged = || err!(Corrupt, "the stored password of {name} is damaged");
-        Ok(Some(User {
-            name: name.to_owned(),
-            salt: BASE64.decode(salt).map_err(|_| damaged())?,
-            salted_password: BASE64.decode(salted_password).map_err(|_| damaged())?,
-            iterations: iterations.try_into().map_err(|_| damaged())?,
-            admin: admin != 0,
-        }))
-    }
-
-    /// Returns false, and changes nothing, if the name is taken.
-    pub async fn create_user(&self, user: &User) -> Result<bool> {
-        let done = sqlx::query("INSERT INTO icewright_users VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING")
-            .bind(&user.name)
-            .bind(BASE64.encode(&user.salt))
-            .bind(BASE64.encode(&user.salted_password))
-            .bind(i64::from(user.iterations))
-            .bind(i64::from(user.admin))
+    /// No time means a failure. It is stored as 0 until there is a success.
+    pub async fn record_outcome(&self, table: &str, success_ms: Option<i64>) -> Result<()> {
+        let upsert = "INSERT INTO icewright_outcomes VALUES ($1, $2, $3) ON CONFLICT (name) DO UPDATE SET";
+        let text = match success_ms {
+            Some(_) => format!("{upsert} last_success_ms = excluded.last_success_ms, failures = 0"),
+            None => format!("{upsert} failures = icewright_outcomes.failures + 1"),
+        };
+        sqlx::query(&text)
+            .bind(table)
+            .bind(success_ms.unwrap_or(0))
+            .bind(i64::from(success_ms.is_none()))
             .execute(&self.pool)
             .await?;
-        Ok(done.rows_affected() == 1)
+        Ok(())
+    }
+
+    /// By `catalog.schema.table`.
+    pub async fn outcomes(&self) -> Result<HashMap<String, Outcomes>> {
+        let rows: Vec<(String, i64, i64)> =
+            sqlx::query_as("SELECT name, last_success_ms, failures FROM icewright_outcomes")
+                .fetch_all(&self.pool)
+                .await?;
+        let outcomes = |(name, ms, failures_in_a_row)| {
+            (name, Outcomes { last_success_ms: (ms > 0).then_some(ms), failures_in_a_row })
+        };
+        Ok(rows.into_iter().map(outcomes).collect())
     }
 
     /// Takes a lease that is free or has run out, or extends the holder's own.
@@ -153,16 +159,25 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_database_of_format_1_opens_whole() {
-        let dir = tempfile::tempdir().unwrap();
-        let pool = database::connect(&uri(&dir)).await.unwrap();
-        sqlx::raw_sql(include_str!("../../tests/data/state-format-1.sql")).execute(&pool).await.unwrap();
+    async fn a_database_of_each_earlier_format_opens_whole() {
+        let formats =
+            [include_str!("../../tests/data/state-format-1.sql"), include_str!("../../tests/data/state-format-2.sql")];
+        assert_eq!(formats.len(), MIGRATIONS.len(), "each format needs a fixture");
+        for (format, script) in (1..).zip(formats) {
+            let dir = tempfile::tempdir().unwrap();
+            let pool = database::connect(&uri(&dir)).await.unwrap();
+            sqlx::raw_sql(script).execute(&pool).await.unwrap();
 
-        let state = State::open(&uri(&dir)).await.unwrap();
-        let admin = state.user("admin").await.unwrap().unwrap();
-        assert_eq!((admin.salt, admin.salted_password), (b"salt".to_vec(), b"salted".to_vec()));
-        assert_eq!((admin.iterations, admin.admin), (4096, true));
-        assert!(!state.take_lease("table", "another", 0, 10).await.unwrap());
+            let state = State::open(&uri(&dir)).await.unwrap();
+            let User { secret, admin, .. } = state.user("admin").await.unwrap().unwrap();
+            assert_eq!((secret.salt, secret.salted_password), (b"salt".to_vec(), b"salted".to_vec()));
+            assert_eq!((secret.iterations, admin), (4096, true));
+            assert!(!state.take_lease("table", "another", 0, 10).await.unwrap());
+            state.record_outcome("lake.a.b", None).await.unwrap();
+            let expected = if format == 1 { (None, 1) } else { (Some(1_700_000_000_000), 3) };
+            let found = state.outcomes().await.unwrap()["lake.a.b"];
+            assert_eq!((found.last_success_ms, found.failures_in_a_row), expected);
+        }
     }
 
     #[tokio::test]

@@ -25,6 +25,22 @@ impl<'a> Commit<'a> {
         Self { job, table, conflicts: 0 }
     }
 
+    /// Commits a change of the metadata alone, which `build` makes anew for each attempt. One without updates is not sent.
+    pub async fn change<T>(
+        job: &Job,
+        table: &Table,
+        mut build: impl FnMut(&Table) -> Result<(Change, T)>,
+    ) -> Result<T> {
+        let mut commit = Commit::new(job, table);
+        loop {
+            let base = commit.base().await?;
+            let (change, result) = build(&base)?;
+            if change.updates.is_empty() || commit.send(&base, &change).await? {
+                return Ok(result);
+            }
+        }
+    }
+
     /// The table as it is now. After a conflict it first waits a random, growing while.
     pub async fn base(&self) -> Result<Table> {
         let reload = async {

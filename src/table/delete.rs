@@ -64,8 +64,8 @@ pub async fn check_newest(table: &Table) -> Result<()> {
 }
 
 pub fn newest_hadoop_version(table: &Table) -> Option<(Location, u64)> {
-    let versions = table.metadata.metadata_log.iter().map(|entry| &entry.metadata_file).chain(&table.metadata_location);
-    versions
+    table
+        .versions()
         .rev()
         .filter_map(|path| Location::parse(path).ok())
         .find_map(|file| hadoop_version(&file).map(|version| (file, version)))

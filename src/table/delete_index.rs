@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::error::{Result, err};
 use crate::format::manifest::{Content, DELETE_PATH_ID, Entry};
 use crate::format::metadata::Metadata;
-use crate::format::partition::Partition;
+use crate::format::partition::{Partition, PartitionSpec};
 
 type Deletes = Vec<Arc<Entry>>;
 
@@ -24,12 +24,17 @@ impl FileTask {
     }
 }
 
+/// An equality delete under an unpartitioned spec applies to every partition.
+pub fn applies_everywhere(metadata: &Metadata, delete: &Entry) -> bool {
+    delete.file.content() == Content::EqualityDeletes
+        && metadata.spec(delete.spec_id).is_ok_and(PartitionSpec::is_unpartitioned)
+}
+
 #[derive(Debug, Default)]
 pub struct DeleteIndex {
     /// By the data file's path, as text: that is how every reader matches them.
     by_file: HashMap<String, Deletes>,
     by_partition: HashMap<i32, HashMap<Partition, Deletes>>,
-    /// Equality deletes under an unpartitioned spec.
     global: Deletes,
     all: Deletes,
 }
@@ -43,7 +48,7 @@ impl DeleteIndex {
         let list = match (file.content(), named.clone()) {
             (Content::Data, _) => return Err(err!(Corrupt, "a delete manifest holds the data file {}", file.path)),
             (Content::PositionDeletes, Some(path)) => self.by_file.entry(path).or_default(),
-            (Content::EqualityDeletes, _) if metadata.spec(entry.spec_id)?.is_unpartitioned() => &mut self.global,
+            _ if applies_everywhere(metadata, &entry) => &mut self.global,
             _ if file.is_deletion_vector() => {
                 return Err(err!(Corrupt, "a deletion vector in {} names no data file", file.path));
             }

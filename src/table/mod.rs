@@ -1,9 +1,12 @@
 //! One version of a table, and what can be done to it safely: new snapshots, commits, deletion.
 
 mod commit;
+pub mod define;
 pub mod delete;
 mod delete_index;
+mod names;
 mod neighbours;
+pub mod partitions;
 pub mod paths;
 pub mod reachable;
 mod snapshot;
@@ -16,16 +19,17 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 pub use commit::Commit;
-pub use delete_index::{DeleteIndex, FileTask};
+pub use delete_index::{DeleteIndex, FileTask, applies_everywhere};
+pub use names::Names;
 pub use neighbours::Neighbours;
 pub use snapshot::{NewSnapshot, has_current_statistics};
-pub use swap::{Replacement, Swap};
+pub use swap::{Replacement, Swap, Swapped};
 
 use crate::catalog::{Source, Stored, TableName};
 use crate::error::{Context, Result, err};
 use crate::format::manifest::{self, Detail, Entry};
 use crate::format::manifest_list::{self, ManifestFile};
-use crate::format::metadata::{Metadata, Snapshot};
+use crate::format::metadata::{MAIN, Metadata, Snapshot};
 use crate::storage::{Location, Storage};
 
 const READS_AT_ONCE: usize = 8;
@@ -72,6 +76,26 @@ impl Table {
 
     pub fn location(&self) -> Result<Location> {
         Location::parse(&self.metadata.location)
+    }
+
+    /// The table's metadata files, from old to current.
+    pub fn versions(&self) -> impl DoubleEndedIterator<Item = &String> {
+        self.metadata.metadata_log.iter().map(|entry| &entry.metadata_file).chain(&self.metadata_location)
+    }
+
+    /// A snapshot that a user names.
+    pub fn snapshot(&self, id: i64) -> Result<&Snapshot> {
+        self.metadata.snapshot(id).ok_or_else(|| err!(BadValue, "{self} has no snapshot {id}"))
+    }
+
+    pub fn snapshot_or_current(&self, id: Option<i64>) -> Result<Option<&Snapshot>> {
+        Ok(id.map(|id| self.snapshot(id)).transpose().context(|| "snapshot_id")?.or(self.metadata.head(MAIN)))
+    }
+
+    pub fn snapshot_of_ref(&self, name: &str) -> Result<&Snapshot> {
+        let missing =
+            || err!(BadValue, "{self} has no branch or tag \"{name}\"").suggest(name, self.metadata.refs.keys());
+        self.metadata.head(name).ok_or_else(missing)
     }
 
     /// Why this table is maintained elsewhere, if it is.

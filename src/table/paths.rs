@@ -1,13 +1,9 @@
 //! Where a new data file goes, by the table's `write.*` properties.
 
-use arrow::util::display::array_value_to_string;
-use chrono::DateTime;
-use iceberg::spec::{PrimitiveType, Transform};
-
 use crate::error::Result;
 use crate::format::metadata::Metadata;
 use crate::format::partition::{Partition, PartitionField};
-use crate::format::value::{self, Value};
+use crate::format::value::Value;
 
 /// File systems limit a name to 255 bytes. Nothing reads a value back from its folder's name.
 const FOLDER_NAME_BYTES: usize = 200;
@@ -24,8 +20,8 @@ pub fn new_data_file(metadata: &Metadata, spec_id: i32, partition: &Partition) -
     if !spec.is_unpartitioned()
         && (!hashed || metadata.property("write.object-storage.partitioned-paths")?.unwrap_or(true))
     {
-        for ((field, of), value) in spec.typed_fields()?.into_iter().zip(partition.values()) {
-            path.push(folder_name(field, of, value.as_ref())?);
+        for ((field, _), value) in spec.typed_fields()?.into_iter().zip(partition.values()) {
+            path.push(folder_name(field, value.as_ref()));
         }
     }
     path.push(format!("{}.parquet", uuid::Uuid::new_v4()));
@@ -42,19 +38,9 @@ pub fn new_data_file(metadata: &Metadata, spec_id: i32, partition: &Partition) -
     Ok([&[root.as_str(), &hash], &owner[..], &[&path]].concat().join("/"))
 }
 
-fn folder_name(field: &PartitionField, of: &PrimitiveType, value: Option<&Value>) -> Result<String> {
-    let hour = |hours: i64| DateTime::from_timestamp(hours.saturating_mul(3600), 0).unwrap_or_default();
-    let text = match (field.transform, value) {
-        (_, None) => "null".to_owned(),
-        (Transform::Year, Some(Value::Long(years))) => (1970 + years).to_string(),
-        (Transform::Month, Some(Value::Long(months))) => {
-            format!("{}-{:02}", 1970 + months.div_euclid(12), months.rem_euclid(12) + 1)
-        }
-        (Transform::Hour, Some(Value::Long(hours))) => hour(*hours).format("%Y-%m-%d-%H").to_string(),
-        (_, value) => array_value_to_string(&value::to_array(&[value.cloned()], of)?, 0).unwrap_or_default(),
-    };
+fn folder_name(field: &PartitionField, value: Option<&Value>) -> String {
     let escape = |text: &str| url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
-    let mut name = format!("{}={}", escape(&field.name), escape(&text));
+    let mut name = format!("{}={}", escape(&field.name), escape(&field.display(value)));
     name.truncate(FOLDER_NAME_BYTES);
-    Ok(name)
+    name
 }

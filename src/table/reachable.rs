@@ -104,8 +104,7 @@ impl Candidates {
     pub async fn spare_reachable(&mut self, table: &Table, expiring: &HashSet<i64>) -> Result<()> {
         let metadata = &table.metadata;
         let statistics = metadata.statistics_files().filter(|file| !expiring.contains(&file.snapshot_id));
-        let logged = metadata.metadata_log.iter().map(|entry| &entry.metadata_file);
-        for path in statistics.map(|file| &file.statistics_path).chain(logged).chain(&table.metadata_location) {
+        for path in statistics.map(|file| &file.statistics_path).chain(table.versions()) {
             self.spare(path)?;
         }
         let mut snapshots = Vec::new();

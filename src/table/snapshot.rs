@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use futures::TryStreamExt;
+
 use super::Table;
 use super::delete::Drafts;
 use crate::error::Result;
-use crate::format::manifest::{self, Content, Entry, Family, Status};
+use crate::format::manifest::{self, Content, Detail, Entry, Family, FileKey, Status};
 use crate::format::manifest_list::{self, ManifestFile};
 use crate::format::metadata::{Metadata, Ref, Snapshot, StatisticsFile};
 use crate::format::partition::Partition;
@@ -28,6 +30,8 @@ const TOTALS: [[&str; 3]; 6] = [
 
 /// Its manifests are written once, and serve every attempt to commit it.
 pub struct NewSnapshot {
+    /// The partition fields that manifests are sorted by first.
+    pub sort_by: Vec<i32>,
     id: i64,
     operation: &'static str,
     drafts: Drafts,
@@ -42,6 +46,7 @@ pub struct NewSnapshot {
 impl NewSnapshot {
     pub fn new(operation: &'static str, drafts: &Drafts) -> Self {
         Self {
+            sort_by: Vec::new(),
             id: rand::random_range(1..=i64::MAX),
             operation,
             drafts: drafts.clone(),
@@ -90,12 +95,39 @@ impl NewSnapshot {
         Ok(())
     }
 
+    /// Rewrites those of `manifests` that hold a `removed` file, and returns their paths.
+    pub async fn remove(
+        &mut self,
+        base: &Table,
+        manifests: Vec<ManifestFile>,
+        removed: &HashSet<FileKey>,
+    ) -> Result<HashSet<String>> {
+        let (mut read, mut replaced) = (base.entries(manifests, Detail::Lossless), HashSet::new());
+        while let Some((manifest, mut entries)) = read.try_next().await? {
+            for entry in &mut entries {
+                entry.status = Status::Existing;
+                if removed.contains(&entry.file.key()) {
+                    entry.status = Status::Deleted;
+                    entry.file.drop_metrics();
+                }
+            }
+            if entries.iter().any(|entry| entry.status == Status::Deleted) {
+                replaced.insert(manifest.path);
+                self.add(base, entries).await?;
+            }
+        }
+        Ok(replaced)
+    }
+
     /// Writes what is pending, and returns how many manifests the snapshot has written.
     pub async fn flush(&mut self, table: &Table) -> Result<usize> {
         for (family, mut entries) in std::mem::take(&mut self.pending) {
-            let (metadata, id) = (table.metadata.clone(), self.id);
+            let (metadata, id, sort_by) = (table.metadata.clone(), self.id, self.sort_by.clone());
             let encode = move || {
-                entries.sort_by(|a, b| a.file.partition.cmp(&b.file.partition));
+                entries.sort_by(|a, b| {
+                    let (a, b) = (&a.file.partition, &b.file.partition);
+                    sort_by.iter().map(|id| a.get(*id)).cmp(sort_by.iter().map(|id| b.get(*id))).then_with(|| a.cmp(b))
+                });
                 let mut entries = entries.into_iter().peekable();
                 let next = || entries.peek().is_some().then(|| manifest::write(&metadata, id, family, &mut entries));
                 std::iter::from_fn(next).collect::<Result<Vec<_>>>()

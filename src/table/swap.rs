@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 use super::delete::Drafts;
 use super::{Commit, DeleteIndex, FileTask, NewSnapshot, Table};
 use crate::error::Result;
-use crate::format::manifest::{Content, Detail, Entry, FileKey, Status};
+use crate::format::manifest::{Content, Detail, Entry, FileKey};
 use crate::format::manifest_list::ManifestFile;
 use crate::job::Job;
 
@@ -19,6 +19,9 @@ use crate::job::Job;
 pub struct Replacement {
     pub inputs: Vec<FileTask>,
     pub outputs: Vec<Entry>,
+    /// The outputs have their inputs' partition and the planning snapshot's sequence number,
+    /// so an equality delete from after planning applies to them just as to the inputs.
+    pub in_place: bool,
 }
 
 /// The commits of one plan.
@@ -114,10 +117,10 @@ impl Swap<'_> {
         for group in replacements {
             let found = |task: &FileTask| live.get(task.entry.file.path.as_str()).map_or(&[][..], Vec::as_slice);
             let valid = base.metadata.format_version == self.table.metadata.format_version
-                && group
-                    .inputs
-                    .iter()
-                    .all(|task| matches!(found(task), [(_, now)] if self.is_unchanged(&index, task, now)));
+                && group.inputs.iter().all(
+                    |task| matches!(found(task), [(_, now)] if self.is_unchanged(&index, task, now, group.in_place)),
+                )
+                && (group.in_place || group.outputs.iter().all(|entry| self.needs(&index, entry).is_empty()));
             swapped.landed.push(valid);
             let found = group.inputs.iter().flat_map(found);
             if valid {
@@ -147,7 +150,7 @@ impl Swap<'_> {
         let touched = manifests.iter().filter(touched).cloned().collect();
         removed.extend(dangling);
         Ok(Prepared {
-            replaced: remove(base, &mut snapshot, touched, &removed).await?,
+            replaced: snapshot.remove(base, touched, &removed).await?,
             snapshot,
             swapped,
             seen: manifests.iter().map(|manifest| (manifest.path.clone(), manifest.first_row_id)).collect(),
@@ -169,14 +172,13 @@ impl Swap<'_> {
         deletes
     }
 
-    /// An equality delete from after planning is no change: it applies to the output just as to the input.
-    fn is_unchanged(&self, index: &DeleteIndex, then: &FileTask, now: &Entry) -> bool {
+    fn is_unchanged(&self, index: &DeleteIndex, then: &FileTask, now: &Entry, in_place: bool) -> bool {
         let folded_in = |deletes: &[Arc<Entry>]| -> BTreeSet<(FileKey, i64)> {
             let newer =
                 |delete: &Entry| delete.file.content() == Content::EqualityDeletes && delete.sequence() > self.sequence;
             deletes
                 .iter()
-                .filter(|delete| !newer(delete))
+                .filter(|delete| !(in_place && newer(delete)))
                 .map(|delete| (delete.file.key(), delete.sequence()))
                 .collect()
         };
@@ -188,28 +190,4 @@ impl Swap<'_> {
 /// Tells one entry of a [`DeleteIndex`] from the others without hashing its path.
 fn address(delete: &Arc<Entry>) -> usize {
     Arc::as_ptr(delete).addr()
-}
-
-/// Rewrites those of `manifests` that hold a `removed` file, and returns their paths.
-async fn remove(
-    base: &Table,
-    snapshot: &mut NewSnapshot,
-    manifests: Vec<ManifestFile>,
-    removed: &HashSet<FileKey>,
-) -> Result<HashSet<String>> {
-    let (mut read, mut replaced) = (base.entries(manifests, Detail::Lossless), HashSet::new());
-    while let Some((manifest, mut entries)) = read.try_next().await? {
-        for entry in &mut entries {
-            entry.status = Status::Existing;
-            if removed.contains(&entry.file.key()) {
-                entry.status = Status::Deleted;
-                entry.file.drop_metrics();
-            }
-        }
-        if entries.iter().any(|entry| entry.status == Status::Deleted) {
-            replaced.insert(manifest.path);
-            snapshot.add(base, entries).await?;
-        }
-    }
-    Ok(replaced)
 }

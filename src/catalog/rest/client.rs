@@ -126,6 +126,15 @@ impl Client {
         }
     }
 
+    /// A request that creates or removes something. It is sent once.
+    pub async fn change(&self, method: Method, url: &str, body: Option<Json>) -> Result<()> {
+        match self.send(method, url, body.map(|body| body.to_string()).unwrap_or_default().into(), None).await {
+            Ok(reply) if reply.status.is_success() => Ok(()),
+            Ok(reply) => Err(self.error(&reply)),
+            Err(Failure::NotSent(error) | Failure::NoReply(error)) => Err(error),
+        }
+    }
+
     /// `token` is the table's own, if the catalog gave it one.
     pub async fn commit(&self, url: &str, body: &Json, token: Option<&str>) -> CommitOutcome {
         match self.send(Method::POST, url, body.to_string().into(), token).await {

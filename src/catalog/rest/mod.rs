@@ -3,11 +3,12 @@
 mod auth;
 mod client;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Mutex;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
+use http::Method;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
@@ -145,40 +146,75 @@ impl RestCatalog {
         Err(err!(Service, "the catalog sent the same page token twice"))
     }
 
-    /// The tables of a namespace, and the namespaces right below it.
-    async fn contents(&self, namespace: &[String]) -> Result<(Vec<Identifier>, Vec<Vec<String>>)> {
-        let service = self.service().await?;
-        let (root, escaped) = (&service.root, service.namespace(namespace));
-        // A namespace may have been dropped meanwhile, and some catalogs refuse to look for nested ones.
-        let tables = match self.pages(&format!("{root}/namespaces/{escaped}/tables?"), "identifiers").await {
-            Err(error) if error.kind == Kind::NoTable => Vec::new(),
-            tables => tables?,
-        };
-        let mut inner: Vec<Vec<String>> =
-            match self.pages(&format!("{root}/namespaces?parent={escaped}&"), "namespaces").await {
+    /// Every namespace, at any depth.
+    async fn namespaces(&self) -> Result<BTreeSet<Vec<String>>> {
+        let (service, mut seen) = (self.service().await?, BTreeSet::new());
+        let mut pending: Vec<Vec<String>> = self.pages(&format!("{}/namespaces?", service.root), "namespaces").await?;
+        while let Some(namespace) = pending.pop() {
+            if !seen.insert(namespace.clone()) {
+                continue;
+            }
+            let url = format!("{}/namespaces?parent={}&", service.root, service.namespace(&namespace));
+            // A namespace may have been dropped meanwhile, and some catalogs refuse to look for nested ones.
+            let inner: Vec<Vec<String>> = match self.pages(&url, "namespaces").await {
                 Err(error) if matches!(error.kind, Kind::NoTable | Kind::BadValue) => Vec::new(),
                 inner => inner?,
             };
-        inner.retain(|inner| inner.len() > namespace.len() && inner.starts_with(namespace));
-        Ok((tables, inner))
+            pending.extend(
+                inner.into_iter().filter(|inner| inner.len() > namespace.len() && inner.starts_with(&namespace)),
+            );
+        }
+        Ok(seen)
+    }
+
+    /// Posts to `action` in the namespace of the table `name`.
+    async fn add_table(&self, name: &TableName, action: &str, body: Json) -> Result<()> {
+        let service = self.service().await?;
+        service.table_url(name).map_err(|_| err!(BadValue, "a REST catalog cannot have a table named {name}"))?;
+        let url = format!("{}/namespaces/{}/{action}", service.root, service.namespace(&name.namespace));
+        self.client.change(Method::POST, &url, Some(body)).await
     }
 }
 
 #[async_trait]
 impl Catalog for RestCatalog {
     async fn list(&self) -> Result<Vec<TableName>> {
-        let url = format!("{}/namespaces?", self.service().await?.root);
-        let mut pending: Vec<Vec<String>> = self.pages(&url, "namespaces").await?;
-        let (mut names, mut seen) = (Vec::new(), HashSet::new());
-        while let Some(namespace) = pending.pop() {
-            if seen.insert(namespace.clone()) {
-                let (tables, inner) = self.contents(&namespace).await?;
-                names
-                    .extend(tables.into_iter().map(|table| TableName { namespace: table.namespace, name: table.name }));
-                pending.extend(inner);
-            }
+        let (service, mut names) = (self.service().await?, Vec::new());
+        for namespace in self.namespaces().await? {
+            let url = format!("{}/namespaces/{}/tables?", service.root, service.namespace(&namespace));
+            let tables: Vec<Identifier> = match self.pages(&url, "identifiers").await {
+                Err(error) if error.kind == Kind::NoTable => Vec::new(),
+                tables => tables?,
+            };
+            names.extend(tables.into_iter().map(|table| TableName { namespace: table.namespace, name: table.name }));
         }
         Ok(names)
+    }
+
+    async fn schemas(&self) -> Result<Vec<String>> {
+        Ok(self.namespaces().await?.iter().map(|levels| levels.join(".")).collect())
+    }
+
+    async fn create_schema(&self, levels: &[String]) -> Result<()> {
+        let url = format!("{}/namespaces", self.service().await?.root);
+        self.client.change(Method::POST, &url, Some(json!({"namespace": levels, "properties": {}}))).await
+    }
+
+    async fn create(&self, name: &TableName, mut json: Json) -> Result<()> {
+        json["properties"]["format-version"] = json["format-version"].to_string().into();
+        let (schema, spec) = (&json["schemas"][0], &json["partition-specs"][0]);
+        let body =
+            json!({"name": name.name, "schema": schema, "partition-spec": spec, "properties": json["properties"]});
+        self.add_table(name, "tables", body).await
+    }
+
+    async fn register(&self, name: &TableName, metadata_location: &str) -> Result<()> {
+        self.add_table(name, "register", json!({"name": name.name, "metadata-location": metadata_location})).await
+    }
+
+    async fn remove(&self, name: &TableName) -> Result<()> {
+        let url = format!("{}?purgeRequested=false", self.service().await?.table_url(name)?);
+        self.client.change(Method::DELETE, &url, None).await
     }
 
     async fn load(&self, name: &TableName) -> Result<Stored> {

@@ -6,14 +6,13 @@ use std::sync::Arc;
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::Int64Type;
 use futures::{StreamExt, TryStreamExt, stream};
-use iceberg::spec::{NestedField, PrimitiveType};
 use roaring::RoaringTreemap;
 
 use super::piece::Batches;
 use super::{Columns, Piece, Scan, ScanFile, equality};
 use crate::error::{Context, Result, err};
 use crate::format::deletion_vector;
-use crate::format::manifest::{Content, DELETE_PATH_ID, DELETE_POSITION_ID, Entry};
+use crate::format::manifest::{Content, Entry};
 use crate::storage::Location;
 use crate::table::FileTask;
 
@@ -82,10 +81,7 @@ impl Scan {
         deletes: Vec<Applied>,
         deleted: &mut [RoaringTreemap],
     ) -> Result<()> {
-        let columns = Columns::new(&[
-            NestedField::required(DELETE_PATH_ID, "file_path", PrimitiveType::String.into()).into(),
-            NestedField::required(DELETE_POSITION_ID, "pos", PrimitiveType::Long.into()).into(),
-        ])?;
+        let columns = Columns::of_position_deletes()?;
         let files = deletes.iter().map(|(delete, _)| ScanFile::whole(delete.clone())).collect();
         let targets: HashMap<usize, &[usize]> =
             deletes.iter().map(|(delete, targets)| (Arc::as_ptr(delete).addr(), &targets[..])).collect();

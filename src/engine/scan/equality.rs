@@ -40,7 +40,7 @@ pub async fn resolve(
     }
     let mut spilled = false;
     for ((ids, ..), (files, targets)) in classes {
-        let _memory = acquire(&scan.engine.joins).await?;
+        let _memory = acquire(&scan.engine.memory_shares).await?;
         let key = Arc::new(Key::new(&scan.table.metadata, ids)?);
         let keys = build(scan, &key, files).await?;
         spilled |= keys.spilled();
@@ -51,7 +51,7 @@ pub async fn resolve(
 
 async fn build(scan: &Scan, key: &Arc<Key>, files: Vec<ScanFile>) -> Result<DeletedKeys> {
     let expected = files.iter().map(|file| file.entry.file.records).sum();
-    let keys = Arc::new(RwLock::new(DeletedKeys::new(expected, scan.engine.join_memory_bytes, &scan.engine.swap_dir)));
+    let keys = Arc::new(RwLock::new(DeletedKeys::new(expected, scan.engine.share_bytes, &scan.engine.swap_dir)));
     let (shared, columns, key) = (keys.clone(), &key.columns, key.clone());
     let insert = move |piece: &Piece, mut batches: super::piece::Batches| {
         if let Some(id) = key.ids.iter().find(|id| !piece.has_field(**id)) {

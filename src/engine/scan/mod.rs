@@ -15,19 +15,17 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use iceberg::spec::{NameMapping, NestedFieldRef, PrimitiveType, StructType, Type};
+use iceberg::spec::{NameMapping, NestedField, NestedFieldRef, PrimitiveType, StructType, Type};
 use roaring::RoaringTreemap;
 
 pub use file::{Fetched, OpenFile};
 pub use piece::Piece;
 
-use super::{Engine, spawn};
+use super::{Engine, Rows, spawn};
 use crate::error::{Context, Result, err};
-use crate::format::manifest::Entry;
+use crate::format::manifest::{DELETE_PATH_ID, DELETE_POSITION_ID, Entry};
 use crate::table::Table;
 
-/// How Arrow tells a UUID from any other 16 bytes.
-pub const UUID_EXTENSION: &str = "arrow.uuid";
 /// Files are opened ahead of their use, up to about this many bytes or this many files.
 const AHEAD_BYTES: u64 = 64 << 20;
 const AHEAD_FILES: u64 = 32;
@@ -63,14 +61,14 @@ impl Columns {
         else {
             return Err(err!(Internal, "a struct has no Arrow fields"));
         };
-        let marked = fields.iter().zip(&arrow).map(|(field, arrow)| {
-            let mut arrow = (**arrow).clone();
-            if field.field_type.as_primitive_type() == Some(&PrimitiveType::Uuid) {
-                arrow.metadata_mut().insert("ARROW:extension:name".to_owned(), UUID_EXTENSION.to_owned());
-            }
-            arrow
-        });
-        Ok(Self { fields: fields.into(), schema: Arc::new(Schema::new(marked.collect::<Vec<_>>())) })
+        Ok(Self { fields: fields.into(), schema: Arc::new(Schema::new(arrow)) })
+    }
+
+    pub fn of_position_deletes() -> Result<Self> {
+        Self::new(&[
+            NestedField::required(DELETE_PATH_ID, "file_path", PrimitiveType::String.into()).into(),
+            NestedField::required(DELETE_POSITION_ID, "pos", PrimitiveType::Long.into()).into(),
+        ])
     }
 }
 
@@ -100,6 +98,25 @@ impl Scan {
     /// Every row group of the files, in order.
     pub fn pieces(&self, files: Vec<ScanFile>) -> BoxStream<'static, Result<Piece>> {
         self.open(files).map_ok(|file| stream::iter(Piece::row_groups(&file)).map(Ok)).try_flatten().boxed()
+    }
+
+    /// The rows of those row groups that are `chosen`, a batch at a time.
+    pub fn rows(
+        &self,
+        files: Vec<ScanFile>,
+        columns: &Columns,
+        chosen: impl Fn(&Piece) -> bool + Send + 'static,
+    ) -> Rows {
+        let columns = columns.clone();
+        let read = move |piece: Piece| {
+            let columns = columns.clone();
+            async move { Ok(stream::iter(piece.read(piece.fetch(&columns).await?, &columns)?)) }
+        };
+        self.pieces(files)
+            .try_filter(move |piece| std::future::ready(chosen(piece)))
+            .and_then(read)
+            .try_flatten()
+            .boxed()
     }
 
     /// Decodes row groups on all cores. `work` gets a row group and its batches, and the results come in order.

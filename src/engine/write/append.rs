@@ -1,79 +1,77 @@
-//! Adding rows to a table: one file for each partition that they fall in.
+//! Adding rows to a table.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt64Array};
+use arrow::array::RecordBatch;
+use futures::StreamExt;
 use iceberg::spec::NestedFieldRef;
-use iceberg::transform::create_transform_function;
 
 use super::layout::Layout;
 use super::output::OutputFile;
-use super::recode::{self, Encoder};
+use super::writer::{FileLimit, Writer, encode};
+use crate::engine::{Engine, Rows, convert};
 use crate::error::{Result, err};
 use crate::format::manifest::{DataFile, Entry};
 use crate::format::metadata::MAIN;
-use crate::format::partition::Partition;
-use crate::format::value::Value;
+use crate::format::sort_order::Order;
 use crate::job::Job;
 use crate::table::delete::Drafts;
 use crate::table::{Commit, NewSnapshot, Table};
 
-/// Commits batches whose columns are those of the table's current schema. Each batch gets its own files.
-pub async fn append(job: &Job, table: &Table, batches: &[RecordBatch]) -> Result<()> {
-    let (drafts, spec_id) = (Drafts::default(), table.metadata.default_spec_id);
-    let (mut snapshot, columns) = (NewSnapshot::new("append", &drafts), table.metadata.current_schema().columns()?);
-    for batch in batches {
-        for (partition, rows) in by_partition(table, batch)? {
-            let rows = arrow::compute::take_record_batch(batch, &UInt64Array::from(rows))?;
-            let file = write_file(table, columns, spec_id, partition, &rows, &drafts).await?;
-            snapshot.add(table, vec![Entry::added(spec_id, file, None)]).await?;
-        }
+/// Commits rows whose columns are those of the table's current schema, and returns how many there were.
+/// Each input gets its own files.
+pub async fn append(engine: &Engine, job: &Job, table: &Table, inputs: Vec<Rows>) -> Result<u64> {
+    let drafts = Drafts::default();
+    let outcome = write_and_commit(engine, job, table, inputs, &drafts).await;
+    drafts.discard(&table.storage).await;
+    outcome
+}
+
+async fn write_and_commit(
+    engine: &Engine,
+    job: &Job,
+    table: &Table,
+    inputs: Vec<Rows>,
+    drafts: &Drafts,
+) -> Result<u64> {
+    let (metadata, spec_id) = (&table.metadata, table.metadata.default_spec_id);
+    let (layout, order) = (Arc::new(Layout::for_table(metadata, false)?), Order::of_table(metadata)?);
+    let limit = FileLimit { bytes: metadata.target_file_bytes()?, rows: u64::MAX };
+    let writer = Writer { engine, table, layout: &layout, drafts, spec_id, limit };
+    let (mut snapshot, mut rows) = (NewSnapshot::new("append", drafts), 0);
+    for input in inputs {
+        let schema = layout.columns.schema.clone();
+        let stored = input.map(move |batch| convert::by_name(&batch?, &schema)).boxed();
+        let files = job.or_cancel(writer.write_all(stored, order.as_ref(), drop)).await?;
+        rows += files.iter().map(|file| file.records).sum::<u64>();
+        snapshot.add(table, files.into_iter().map(|file| Entry::added(spec_id, file, None)).collect()).await?;
     }
     let mut commit = Commit::new(job, table);
-    loop {
+    while rows > 0 {
         let base = commit.base().await?;
+        if base.metadata.format_version != metadata.format_version {
+            return Err(err!(Conflict, "the format version of {table} changed meanwhile"));
+        }
         let change = snapshot.finish(&base, MAIN, base.head_manifests(MAIN).await?, job.clock.now_ms()).await?;
         if commit.send(&base, &change).await? {
-            return Ok(());
+            break;
         }
     }
+    Ok(rows)
 }
 
-fn by_partition(table: &Table, batch: &RecordBatch) -> Result<BTreeMap<Partition, Vec<u64>>> {
-    let (metadata, mut values) = (&table.metadata, Vec::new());
-    for field in &metadata.spec(metadata.default_spec_id)?.fields {
-        let source = metadata.current_schema().columns()?.iter().position(|column| Some(column.id) == field.source_id);
-        let source =
-            source.ok_or_else(|| err!(Unsupported, "the source of \"{}\" is not a top-level column", field.name))?;
-        values.push((field.id, create_transform_function(&field.transform)?.transform(batch.column(source).clone())?));
-    }
-    let mut partitions: BTreeMap<Partition, Vec<u64>> = BTreeMap::new();
-    for row in 0..batch.num_rows() {
-        let tuple = values.iter().map(|(id, column)| Ok((*id, Value::from_array(column, row)?)));
-        partitions.entry(Partition(tuple.collect::<Result<_>>()?)).or_default().push(row as u64);
-    }
-    Ok(partitions)
-}
-
+/// Writes one small Parquet file.
 pub async fn write_file(
+    engine: &Engine,
     table: &Table,
     columns: &[NestedFieldRef],
-    spec_id: i32,
-    partition: Partition,
+    path: String,
     rows: &RecordBatch,
     drafts: &Drafts,
 ) -> Result<DataFile> {
     let layout = Arc::new(Layout::new(&table.metadata, columns)?);
-    let rows = RecordBatch::try_new(layout.columns.schema.clone(), rows.columns().to_vec())?;
-    let mut encoded = Vec::new();
-    for ((field, array), writers) in rows.schema_ref().fields().iter().zip(rows.columns()).zip(layout.column_writers()?)
-    {
-        let mut encoder = Encoder::new(writers);
-        encoder.write(field, array)?;
-        encoded.push(encoder.finish()?);
-    }
-    let mut file = OutputFile::create(table, &layout, spec_id, &partition, drafts)?;
-    file.append(recode::join(encoded)).await?;
-    Ok(DataFile { partition, ..file.finish().await? })
+    let rows = convert::by_name(rows, &layout.columns.schema)?;
+    let mut file = OutputFile::create(table, &layout, path, drafts)?;
+    file.append(encode(engine, &layout, &[rows]).await?).await?;
+    file.finish().await
 }

@@ -35,12 +35,12 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// For rewritten rows, which in v3 take their lineage with them.
-    pub fn for_rewrite(metadata: &Metadata) -> Result<Self> {
+    /// In v3, rows that are `rewritten` take their lineage with them.
+    pub fn for_table(metadata: &Metadata, rewritten: bool) -> Result<Self> {
         let schema = metadata.current_schema();
         let mut fields = schema.stored_columns()?;
         fields.iter().try_for_each(|field| schema.check_readable(field))?;
-        fields.extend(lineage_columns().into_iter().filter(|_| metadata.format_version >= 3));
+        fields.extend(lineage_columns().into_iter().filter(|_| rewritten && metadata.format_version >= 3));
         Self::new(metadata, &fields)
     }
 

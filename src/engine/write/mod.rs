@@ -1,16 +1,17 @@
-//! Writing data files.
+//! Writing data files and delete files.
 
 mod append;
 mod exec;
 mod layout;
 mod output;
+mod position_deletes;
 mod recode;
 mod rewrite;
 mod splice;
 mod units;
+mod writer;
 
-pub use append::append;
-#[cfg(test)]
-pub use append::write_file;
-pub use exec::RewriteExec;
-pub use rewrite::Rewrite;
+pub use append::{append, write_file};
+pub use exec::{Destination, RewriteExec};
+pub use position_deletes::write_deletes;
+pub use rewrite::{Method, Rewrite};

@@ -12,10 +12,10 @@ use crate::engine::scan::Fetched;
 use crate::error::Result;
 use crate::format::manifest::DataFile;
 use crate::format::metrics;
-use crate::format::partition::Partition;
+use crate::format::sort_order::UNSORTED;
 use crate::storage::Upload;
+use crate::table::Table;
 use crate::table::delete::Drafts;
-use crate::table::{Table, paths};
 
 /// Room for page indexes and the footer, so that the buffer need not grow.
 const SPARE_BYTES: usize = 64 << 10;
@@ -70,14 +70,7 @@ pub struct OutputFile {
 }
 
 impl OutputFile {
-    pub fn create(
-        table: &Table,
-        layout: &Arc<Layout>,
-        spec_id: i32,
-        partition: &Partition,
-        drafts: &Drafts,
-    ) -> Result<Self> {
-        let path = paths::new_data_file(&table.metadata, spec_id, partition)?;
+    pub fn create(table: &Table, layout: &Arc<Layout>, path: String, drafts: &Drafts) -> Result<Self> {
         let upload = table.storage.upload(&drafts.add(&path)?)?;
         let writer =
             SerializedFileWriter::new(Vec::new(), layout.descriptor.root_schema_ptr(), layout.properties.clone())?;
@@ -119,7 +112,7 @@ impl OutputFile {
         let mut file = DataFile { format: "PARQUET".to_owned(), size_bytes: self.size_bytes(), ..Default::default() };
         self.upload.finish().await?;
         metrics::describe(&mut file, &self.layout.leaves, footer.row_groups(), &self.nan_counts.unwrap_or_default());
-        // Order 0 is "unsorted": files that were each sorted are not once they are joined.
-        Ok(DataFile { path: self.path, sort_order_id: Some(0), ..file })
+        // Files that were each sorted are not once they are joined.
+        Ok(DataFile { path: self.path, sort_order_id: Some(UNSORTED), ..file })
     }
 }

@@ -10,17 +10,27 @@ use roaring::RoaringTreemap;
 use super::layout::Layout;
 use crate::engine::scan::{Scan, ScanFile};
 use crate::error::{Error, Kind, Result};
-use crate::format::manifest::{Content, Entry};
-use crate::format::partition::PartitionSpec;
-use crate::table::FileTask;
+use crate::format::manifest::Entry;
+use crate::format::sort_order::Order;
 use crate::table::delete::Drafts;
+use crate::table::{FileTask, applies_everywhere};
+
+/// How rows get from old files to new ones.
+#[derive(Debug, Clone, Default)]
+pub struct Method {
+    pub order: Option<Order>,
+    /// Never splice.
+    pub recode: bool,
+    /// Read the output back, and compare its rows with the input's.
+    pub verify: bool,
+}
 
 #[derive(Clone)]
 pub struct Rewrite {
     pub(super) scan: Scan,
     pub(super) layout: Arc<Layout>,
     pub(super) target_file_bytes: u64,
-    pub(super) may_splice: bool,
+    pub(super) method: Method,
     pub(super) drafts: Drafts,
     /// By path: the rows that global equality deletes remove, for the files where that is already known.
     deleted_globally: Arc<HashMap<String, Arc<RoaringTreemap>>>,
@@ -32,12 +42,12 @@ pub struct Rewrite {
 
 impl Rewrite {
     /// Fails if the table's columns cannot be written faithfully.
-    pub fn new(scan: Scan, target_file_bytes: u64, may_splice: bool, drafts: &Drafts) -> Result<Self> {
+    pub fn new(scan: Scan, target_file_bytes: u64, method: Method, drafts: &Drafts) -> Result<Self> {
         let metrics = ExecutionPlanMetricsSet::new();
         Ok(Self {
-            layout: Arc::new(Layout::for_rewrite(&scan.table.metadata)?),
+            layout: Arc::new(Layout::for_table(&scan.table.metadata, true)?),
             // A copy cannot add row lineage.
-            may_splice: may_splice && scan.table.metadata.format_version < 3,
+            method: Method { recode: method.recode || scan.table.metadata.format_version >= 3, ..method },
             drafts: drafts.clone(),
             deleted_globally: Arc::default(),
             rows_written: MetricBuilder::new(&metrics).counter("rows_written", 0),
@@ -50,8 +60,7 @@ impl Rewrite {
     }
 
     fn is_global(&self, delete: &Entry) -> bool {
-        let unpartitioned = self.scan.table.metadata.spec(delete.spec_id).is_ok_and(PartitionSpec::is_unpartitioned);
-        unpartitioned && delete.file.content() == Content::EqualityDeletes
+        applies_everywhere(&self.scan.table.metadata, delete)
     }
 
     /// Equality deletes of an unpartitioned spec apply to every group, so they are joined once for all of these tasks.

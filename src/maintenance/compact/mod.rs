@@ -1,6 +1,8 @@
 //! Compaction: small files, and files with deletes, become few large ones.
 
+pub mod deletes;
 mod plan;
+mod rules;
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
@@ -8,26 +10,28 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-pub use plan::Options;
+pub use rules::{JobOrder, Options, Selection};
 
-use self::plan::{Group, PartitionKey, Plan, Scope, plan, size_of};
-use super::words::{count, size, with_notes};
-use super::{Forecast, NOTHING_TO_DO, Worker};
+use self::plan::{Plan, Scope, plan};
+use self::rules::{Group, PartitionKey, Rules, size_of};
+use super::words::{count, idle, size, with_notes};
+use super::{Forecast, Report, Worker};
 use crate::engine::scan::Scan;
-use crate::engine::write::{Rewrite, RewriteExec};
+use crate::engine::write::{Destination, Rewrite, RewriteExec};
 use crate::error::{Error, Kind, Result, err};
 use crate::format::manifest::Entry;
 use crate::table::delete::Drafts;
-use crate::table::{Replacement, Swap, Table};
+use crate::table::{FileTask, Replacement, Swap, Swapped, Table};
 
 /// How often a partition is planned, when other writers keep changing its files.
 const MAX_ROUNDS: usize = 3;
 /// Where a run may commit as it goes, it does so after this much input.
 const WAVE_BYTES: u64 = 4 << 30;
+const VERIFY: &str = "icewright.verify";
 const NAMED_FILES: usize = 10;
 
 #[derive(Debug, Default)]
-pub struct Report {
+pub struct Compacted {
     pub rewritten_files: usize,
     pub rewritten_bytes: u64,
     pub added_files: usize,
@@ -37,9 +41,11 @@ pub struct Report {
     pub left_alone: BTreeMap<String, Error>,
     spliced_row_groups: usize,
     spilled: bool,
+    verified: bool,
+    why_idle: String,
 }
 
-impl Report {
+impl Compacted {
     /// Names the files that could not be rewritten, if there are any.
     pub fn shortfall(&self) -> Option<String> {
         let describe = |(path, cause): (&String, &Error)| {
@@ -51,21 +57,32 @@ impl Report {
         (!named.is_empty())
             .then(|| format!("left alone {}: {}", count(self.left_alone.len(), "file"), named.join(", ")))
     }
+}
 
-    pub fn is_idle(&self) -> bool {
+impl Report for Compacted {
+    fn is_complete(&self) -> bool {
+        self.left_alone.is_empty()
+    }
+
+    fn is_idle(&self) -> bool {
         self.rewritten_files == 0 && self.removed_delete_files == 0
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for Compacted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_idle() {
-            return f.write_str(NOTHING_TO_DO);
+            return f.write_str(&idle(if self.left_alone.is_empty() {
+                &self.why_idle
+            } else {
+                "files were left alone"
+            }));
         }
         let notes = [
             (self.rewritten_files > 0, format!("{} to {}", size(self.rewritten_bytes), size(self.added_bytes))),
             (self.spliced_row_groups > 0, format!("spliced {}", count(self.spliced_row_groups, "row group"))),
             (self.removed_delete_files > 0, format!("dropped {}", count(self.removed_delete_files, "delete file"))),
+            (self.verified, "verified by checksum".to_owned()),
             (self.spilled, "equality deletes spilled to disk".to_owned()),
         ];
         f.write_str(&with_notes(format!("{} into {}", count(self.rewritten_files, "file"), self.added_files), notes))
@@ -76,10 +93,10 @@ pub async fn forecast(worker: &Worker, table: &Table, options: &Options) -> Resu
     let plan = plan(&worker.engine, table, options, &Scope::default()).await?;
     let files: usize = plan.groups.iter().map(|group| group.tasks.len()).sum();
     let main = match files + plan.dangling {
-        0 => NOTHING_TO_DO.to_owned(),
+        0 => idle(&plan.why_idle),
         _ => format!("would rewrite {} in {}", count(files, "file"), count(plan.groups.len(), "group")),
     };
-    let shortfall = Report { left_alone: plan.left_alone.into_iter().collect(), ..Default::default() }.shortfall();
+    let shortfall = Compacted { left_alone: plan.left_alone.into_iter().collect(), ..Default::default() }.shortfall();
     let notes = [
         (plan.dangling > 0, format!("would drop {}", count(plan.dangling, "delete file"))),
         (shortfall.is_some(), shortfall.unwrap_or_default()),
@@ -91,9 +108,15 @@ pub async fn forecast(worker: &Worker, table: &Table, options: &Options) -> Resu
     })
 }
 
-pub async fn run(worker: &Worker, table: &Table, options: &Options) -> Result<Report> {
-    let mut run =
-        Run { worker, options, drafts: Drafts::default(), scope: Scope::default(), report: Report::default() };
+pub async fn run(worker: &Worker, table: &Table, options: &Options) -> Result<Compacted> {
+    let mut run = Run {
+        worker,
+        options,
+        drafts: Drafts::default(),
+        scope: Scope::default(),
+        report: Compacted::default(),
+        failed_commits: 0,
+    };
     let outcome = run.rounds(table.clone()).await;
     run.drafts.discard(&table.storage).await;
     match outcome {
@@ -108,7 +131,8 @@ struct Run<'a> {
     options: &'a Options,
     drafts: Drafts,
     scope: Scope,
-    report: Report,
+    report: Compacted,
+    failed_commits: usize,
 }
 
 /// What became of a group before its commit.
@@ -116,6 +140,7 @@ enum Rewritten {
     Ready(PartitionKey, Replacement),
     /// Its other files get another plan.
     Unreadable(PartitionKey, Vec<(String, Error)>),
+    Failed(Vec<FileTask>, Error),
 }
 
 impl Run<'_> {
@@ -139,6 +164,7 @@ impl Run<'_> {
                 (false, false) => self.scope.only_partitions = Some(again),
                 (true, _) => {}
             }
+            self.scope.rewritten_files = self.report.rewritten_files;
             table = job.or_cancel(table.reload()).await?;
         }
     }
@@ -154,32 +180,23 @@ impl Run<'_> {
             drafts: &drafts,
             written: HashSet::new(),
         };
-        let mut again = HashSet::new();
-        let rewrite = Scan::new(&self.worker.engine, table)
-            .and_then(|scan| Rewrite::new(scan, plan.target_bytes, self.options.may_splice, &drafts));
-        let rewrite = match rewrite {
-            Ok(rewrite) if !plan.groups.is_empty() => rewrite,
-            Err(error) if error.kind != Kind::Unsupported && !plan.groups.is_empty() => return Err(error),
-            unused => {
-                let tasks = plan.groups.iter().flat_map(|group| &group.tasks);
-                self.report.left_alone.extend(
-                    tasks.filter_map(|task| Some((task.entry.file.path.clone(), unused.as_ref().err()?.clone()))),
-                );
-                if plan.dangling > 0 {
-                    self.commit(&mut swap, Vec::new(), &mut again).await?;
-                }
-                return Ok(again);
+        self.report.why_idle = plan.why_idle;
+        let (mut again, rules) = (HashSet::new(), Rules::new(self.options, table.metadata.target_file_bytes()?)?);
+        let Some(rewrite) = self.prepare(table, &rules, &plan.groups)? else {
+            if plan.dangling > 0 {
+                self.commit(&mut swap, Vec::new(), &mut again).await?;
             }
+            return Ok(again);
         };
 
         let rows: u64 = plan.groups.iter().flat_map(|group| &group.tasks).map(|task| task.entry.file.records).sum();
-        let least_groups = plan.groups.len().div_ceil(self.options.max_commits);
+        let groups_a_commit = plan.groups.len().div_ceil(self.options.max_commits);
         while !plan.groups.is_empty() {
-            let mut bytes = 0;
-            let within_bytes =
-                plan.groups.iter().take_while(|group| (bytes < WAVE_BYTES, bytes += size_of(&group.tasks)).0).count();
-            let wave = if self.options.thrifty { within_bytes } else { least_groups.min(plan.groups.len()) };
-            let rewrites = self.rewrite_wave(&rewrite, plan.sequence, plan.groups.drain(..wave).collect());
+            let wave = match self.options.selection {
+                Selection::Thrifty => groups_within(&plan.groups, WAVE_BYTES),
+                _ => groups_a_commit.min(plan.groups.len()),
+            };
+            let rewrites = self.rewrite_wave(&rewrite, &rules, plan.sequence, plan.groups.drain(..wave).collect());
             let rewritten = tokio::select! {
                 rewritten = self.worker.job.or_cancel(rewrites) => rewritten?,
                 never = self.show_progress(table, &rewrite, rows) => match never {},
@@ -194,11 +211,72 @@ impl Run<'_> {
         Ok(again)
     }
 
-    async fn rewrite_wave(&self, rewrite: &Rewrite, sequence: i64, groups: Vec<Group>) -> Result<Vec<Rewritten>> {
+    /// None if there is no group, or if the table's columns cannot be rewritten.
+    fn prepare(&mut self, table: &Table, rules: &Rules, groups: &[Group]) -> Result<Option<Rewrite>> {
+        if groups.is_empty() {
+            return Ok(None);
+        }
+        let mut method = self.options.method.clone();
+        method.verify |=
+            verifies(table.metadata.property::<String>(VERIFY)?.as_deref()).map_err(|error| error.within(VERIFY))?;
+        self.report.verified = method.verify;
+        match Rewrite::new(Scan::new(&self.worker.engine, table)?, rules.target_bytes, method, &self.drafts) {
+            Err(error) if error.kind == Kind::Unsupported => {
+                groups.iter().for_each(|group| self.leave_alone(&group.tasks, &error));
+                Ok(None)
+            }
+            rewrite => rewrite.map(Some),
+        }
+    }
+
+    fn leave_alone(&mut self, tasks: &[FileTask], cause: &Error) {
+        for path in tasks.iter().map(|task| &task.entry.file.path) {
+            self.scope.except_files.insert(path.clone());
+            self.report.left_alone.insert(path.clone(), cause.clone());
+        }
+    }
+
+    async fn rewrite_wave(
+        &self,
+        rewrite: &Rewrite,
+        rules: &Rules<'_>,
+        sequence: i64,
+        groups: Vec<Group>,
+    ) -> Result<Vec<Rewritten>> {
         let rewrite =
             &rewrite.with_global_deletes(groups.iter().flat_map(|group| group.tasks.clone()).collect()).await?;
-        let rewrites = stream::iter(groups).map(|group| rewrite_group(rewrite, sequence, group));
-        rewrites.buffer_unordered(2 * self.worker.engine.cores).boxed().try_collect().await
+        let rewrites = stream::iter(groups).map(|group| self.rewrite_group(rewrite, rules, sequence, group));
+        rewrites
+            .buffer_unordered(self.options.groups_at_once.min(2 * self.worker.engine.cores))
+            .boxed()
+            .try_collect()
+            .await
+    }
+
+    async fn rewrite_group(
+        &self,
+        rewrite: &Rewrite,
+        rules: &Rules<'_>,
+        sequence: i64,
+        Group { key, tasks }: Group,
+    ) -> Result<Rewritten> {
+        let spec_id = self.options.output_spec_id.unwrap_or(key.0);
+        let partition = (spec_id == key.0).then(|| key.1.clone());
+        let (in_place, files) =
+            (partition.is_some() && self.options.keeps_sequence, rules.output_files(size_of(&tasks)));
+        match RewriteExec::new(rewrite, Destination { spec_id, partition, files }, &tasks).collect().await {
+            Ok(files) => {
+                let sequence = self.options.keeps_sequence.then_some(sequence);
+                let outputs = files.into_iter().map(|file| Entry::added(spec_id, file, sequence)).collect();
+                Ok(Rewritten::Ready(key, Replacement { inputs: tasks, outputs, in_place }))
+            }
+            Err(error) if error.kind == Kind::Unsupported => Ok(match rewrite.unreadable(&tasks).await? {
+                files if files.is_empty() => Rewritten::Failed(tasks, error),
+                files => Rewritten::Unreadable(key, files),
+            }),
+            Err(error) if self.options.max_failed_commits.is_some() => Ok(Rewritten::Failed(tasks, error)),
+            Err(error) => Err(error),
+        }
     }
 
     async fn show_progress(&self, table: &Table, rewrite: &Rewrite, rows: u64) -> std::convert::Infallible {
@@ -226,10 +304,19 @@ impl Run<'_> {
                     self.scope.except_files.extend(files.iter().map(|(path, _)| path.clone()));
                     self.report.left_alone.extend(files);
                 }
+                Rewritten::Failed(tasks, cause) => self.leave_alone(&tasks, &cause),
             }
         }
         self.worker.job.progress(swap.table, "compact: committing");
-        let swapped = swap.commit(&self.worker.job, &replacements).await?;
+        let may_fail = self.options.max_failed_commits.is_some_and(|most| self.failed_commits < most);
+        let swapped = match swap.commit(&self.worker.job, &replacements).await {
+            Err(error) if may_fail && !matches!(error.kind, Kind::Cancelled | Kind::CommitUnknown) => {
+                self.failed_commits += 1;
+                replacements.iter().for_each(|group| self.leave_alone(&group.inputs, &error));
+                Swapped::default()
+            }
+            swapped => swapped?,
+        };
         self.report.removed_delete_files += swapped.removed_delete_files;
         for ((key, group), landed) in keys.into_iter().zip(replacements).zip(swapped.landed) {
             if landed {
@@ -245,20 +332,20 @@ impl Run<'_> {
     }
 }
 
-/// The output keeps the planning snapshot's sequence number, so equality deletes made since still apply to it.
-async fn rewrite_group(rewrite: &Rewrite, sequence: i64, Group { key, tasks }: Group) -> Result<Rewritten> {
-    match RewriteExec::new(rewrite, key.0, key.1.clone(), &tasks).collect().await {
-        Ok(files) => {
-            let outputs = files.into_iter().map(|file| Entry::added(key.0, file, Some(sequence))).collect();
-            Ok(Rewritten::Ready(key, Replacement { inputs: tasks, outputs }))
-        }
-        Err(error) if error.kind == Kind::Unsupported => {
-            let mut files = rewrite.unreadable(&tasks).await?;
-            if files.is_empty() {
-                files.extend(tasks.iter().map(|task| (task.entry.file.path.clone(), error.clone())));
-            }
-            Ok(Rewritten::Unreadable(key, files))
-        }
-        Err(error) => Err(error),
+/// Reads a value of the option `verify`, or of the table property.
+pub fn verifies(setting: Option<&str>) -> Result<bool> {
+    match setting {
+        None | Some("none") => Ok(false),
+        Some("checksum") => Ok(true),
+        Some(other) => Err(err!(BadValue, "\"{other}\" is neither checksum nor none")),
     }
+}
+
+/// How many groups it takes to reach `bytes`, or else all.
+fn groups_within(groups: &[Group], bytes: u64) -> usize {
+    let mut totals = groups.iter().scan(0, |total, group| {
+        *total += size_of(&group.tasks);
+        Some(*total)
+    });
+    totals.position(|total| total >= bytes).map_or(groups.len(), |last| last + 1)
 }

@@ -181,6 +181,26 @@ impl Catalog for View {
         Ok(vec![name()])
     }
 
+    async fn schemas(&self) -> Result<Vec<String>> {
+        Ok(vec![name().schema()])
+    }
+
+    async fn create_schema(&self, _: &[String]) -> Result<()> {
+        unreachable!("maintenance creates no schema")
+    }
+
+    async fn create(&self, _: &TableName, _: serde_json::Value) -> Result<()> {
+        unreachable!("maintenance creates no table")
+    }
+
+    async fn register(&self, _: &TableName, _: &str) -> Result<()> {
+        unreachable!("maintenance registers no table")
+    }
+
+    async fn remove(&self, _: &TableName) -> Result<()> {
+        unreachable!("maintenance drops no table")
+    }
+
     async fn load(&self, _: &TableName) -> Result<Stored> {
         self.plan.next_catalog_call().await.map_or_else(|| Ok(self.stored()), |_| Err(err!(Service, "injected")))
     }

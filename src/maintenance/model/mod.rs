@@ -10,6 +10,7 @@ mod writer;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use datafusion::sql::sqlparser::tokenizer::Token;
 use futures::{FutureExt, StreamExt, stream};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -21,7 +22,9 @@ use super::routine::{self, Operation};
 use super::{Retention, Worker, compact, orphans};
 use crate::catalog::Sources;
 use crate::clock::Clock;
-use crate::engine::Engine;
+use crate::engine::write::Method;
+use crate::engine::{Condition, Engine};
+use crate::format::sort_order::Order;
 use crate::job::Job;
 use crate::table::Neighbours;
 
@@ -40,13 +43,14 @@ enum Step {
     Routine(Vec<Operation>),
     /// Leaves some of a partition's files, and so some of its deletes.
     Partial(compact::Options),
+    Deletes(compact::Options),
 }
 
 /// Nothing is being written while it runs, so every file is old enough.
 fn operations(retain_last: u32) -> [Operation; 5] {
     let retention =
         Retention { older_than_ms: Some(i64::MAX), retain_last: NonZeroU32::new(retain_last), ..Default::default() };
-    let orphans = orphans::Options { older_than_ms: i64::MAX, within: None, dry_run: false };
+    let orphans = orphans::Options { older_than_ms: i64::MAX, ..Default::default() };
     [
         Operation::Compact,
         Operation::Manifests,
@@ -57,13 +61,24 @@ fn operations(retain_last: u32) -> [Operation; 5] {
 }
 
 fn random_step(random: &mut StdRng) -> Step {
-    if random.random_bool(0.25) {
-        let condition = Some(format!("id >= {}", random.random_range(0..12)));
+    let all = compact::Options { selection: compact::Selection::All, ..Default::default() };
+    if random.random_bool(0.1) {
+        return Step::Deletes(all);
+    }
+    if random.random_bool(0.3) {
+        let tokens = vec![
+            Token::make_word("id", None),
+            Token::GtEq,
+            Token::Number(random.random_range(0..12).to_string(), false),
+        ];
+        let order = random.random_bool(0.3).then(|| Order::Z(vec![1]));
         return Step::Partial(compact::Options {
-            condition,
-            rewrite_all: true,
+            condition: Some(Condition { tokens, time_zone: "UTC".to_owned() }),
             max_commits: random.random_range(1..4),
-            ..Default::default()
+            output_spec_id: random.random_bool(0.4).then_some(0),
+            keeps_sequence: random.random_bool(0.7),
+            method: Method { order, recode: false, verify: random.random_bool(0.2) },
+            ..all
         });
     }
     Step::Routine(operations(random.random_range(1..4)).into_iter().filter(|_| random.random_bool(0.6)).collect())
@@ -78,6 +93,9 @@ async fn maintain(engine: &Engine, lake: &Lake, step: &Step, plan: &Arc<Plan>) -
         Step::Routine(operations) => Some(routine::run(&worker, &table, operations).await.unwrap())
             .filter(|done| done.failed)
             .map(|done| done.details),
+        Step::Deletes(options) => {
+            compact::deletes::run(&worker, &table, options).await.err().map(|error| error.message)
+        }
         Step::Partial(options) => compact::run(&worker, &table, options).await.err().map(|error| error.message),
     };
     lake.deliver_late_commit().await;

@@ -17,6 +17,7 @@ use super::oracle::{Found, ID, Oracle, Row, Rows, read};
 use crate::clock::Clock;
 use crate::engine::Engine;
 use crate::engine::write::{append, write_file};
+use crate::engine::{for_tests, rows_of};
 use crate::format::deletion_vector;
 use crate::format::manifest::{Content, DELETE_PATH_ID, DELETE_POSITION_ID, DataFile, Detail, Entry, Status};
 use crate::format::metadata::{MAIN, Ref, RefKind, new_table};
@@ -111,7 +112,9 @@ impl Writer {
             };
             rows.push(columns.iter().map(|field| (field.id, cell(field))).collect::<Row>());
         }
-        append(&Job::detached(Clock::default()), table, &[batch(columns, &rows)]).await.unwrap();
+        append(for_tests(), &Job::detached(Clock::default()), table, vec![rows_of(batch(columns, &rows))])
+            .await
+            .unwrap();
         self.record(|all| all.extend(rows.into_iter().map(|row| (row[&ID].unwrap(), row)))).await;
     }
 
@@ -170,7 +173,7 @@ impl Writer {
                 };
                 let deleted = RoaringTreemap::from_iter(0..rows[0].file.file.records)
                     - RoaringTreemap::from_iter(live.iter().filter(stays).map(|found| found.position));
-                let blob = deletion_vector::encode(&deleted);
+                let blob = deletion_vector::encode(&deleted).unwrap();
                 let (content_offset, content_size) = (Some(puffin.len() as u64), Some(blob.len() as u64));
                 puffin.extend(blob);
                 DataFile {
@@ -217,8 +220,7 @@ impl Writer {
             |found: &&Found| spec_id == 0 || (found.file.spec_id == spec_id && found.file.file.partition == partition);
         let matches = |found: &&Found| keys.iter().any(|key| ids.iter().all(|id| key[id] == found.row[id]));
         let deleted = live.iter().filter(in_scope).filter(matches).map(Found::id).collect();
-        let file =
-            write_file(table, &columns, spec_id, partition, &batch(&columns, &keys), &Drafts::default()).await.unwrap();
+        let file = delete_file(table, &columns, spec_id, partition, &batch(&columns, &keys)).await;
         let file = DataFile { content: Some(Content::EqualityDeletes), equality_ids: Some(ids.to_vec()), ..file };
         self.commit(table, vec![Entry::added(spec_id, file, None)], |_| false, deleted).await;
     }
@@ -280,5 +282,16 @@ async fn position_file(table: &Table, spec_id: i32, partition: Partition, rows: 
     let paths: ArrayRef = Arc::new(StringArray::from_iter_values(rows.iter().map(|found| &found.file.file.path)));
     let positions = Arc::new(Int64Array::from_iter_values(rows.iter().map(|found| found.position.cast_signed())));
     let batch = RecordBatch::try_from_iter([("file_path", paths), ("pos", positions)]).unwrap();
-    write_file(table, &columns, spec_id, partition, &batch, &Drafts::default()).await.unwrap()
+    delete_file(table, &columns, spec_id, partition, &batch).await
+}
+
+async fn delete_file(
+    table: &Table,
+    columns: &[NestedFieldRef],
+    spec_id: i32,
+    partition: Partition,
+    rows: &RecordBatch,
+) -> DataFile {
+    let path = crate::table::paths::new_data_file(&table.metadata, spec_id, &partition).unwrap();
+    DataFile { partition, ..write_file(for_tests(), table, columns, path, rows, &Drafts::default()).await.unwrap() }
 }

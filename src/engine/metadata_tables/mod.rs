@@ -1,0 +1,121 @@
+//! A table's metadata as tables, with Spark's columns.
+
+/// `column!(Array, items, |item| cell)` makes a column with a cell for each item.
+macro_rules! column {
+    ($array:ty, $items:expr, $cell:expr) => {
+        Arc::new(<$array>::from($items.iter().map($cell).collect::<Vec<_>>())) as ArrayRef
+    };
+}
+
+mod files;
+mod history;
+mod manifests;
+pub mod partitions;
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StructArray, TimestampMicrosecondArray};
+use arrow::datatypes::Field;
+use datafusion::catalog::{MemTable, TableProvider};
+use futures::TryStreamExt;
+use iceberg::spec::{NestedField, PrimitiveType};
+
+use super::convert;
+use crate::error::Result;
+use crate::format::manifest::Detail;
+use crate::format::metadata::Snapshot;
+use crate::format::value::{self, Value};
+use crate::table::Table;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MetadataTable {
+    Snapshots,
+    History,
+    Refs,
+    Properties,
+    Manifests,
+    Files,
+    DataFiles,
+    DeleteFiles,
+    Partitions,
+}
+
+type Named = Vec<(&'static str, ArrayRef)>;
+
+impl MetadataTable {
+    pub fn named(name: &str) -> Option<Self> {
+        Some(match name.to_lowercase().as_str() {
+            "snapshots" => Self::Snapshots,
+            "history" => Self::History,
+            "refs" => Self::Refs,
+            "properties" => Self::Properties,
+            "manifests" => Self::Manifests,
+            "files" => Self::Files,
+            "data_files" => Self::DataFiles,
+            "delete_files" => Self::DeleteFiles,
+            "partitions" => Self::Partitions,
+            _ => return None,
+        })
+    }
+
+    /// The others describe the table as a whole.
+    pub fn is_of_a_snapshot(self) -> bool {
+        !matches!(self, Self::Snapshots | Self::History | Self::Refs | Self::Properties)
+    }
+
+    pub async fn provider(
+        self,
+        table: &Table,
+        snapshot: Option<&Snapshot>,
+        zone: &str,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let metadata = &table.metadata;
+        let listed = async {
+            match snapshot {
+                Some(snapshot) => table.manifests(snapshot).await,
+                None => Ok(Vec::new()),
+            }
+        };
+        let columns = match self {
+            Self::Snapshots => history::snapshots(metadata, zone)?,
+            Self::History => history::log(metadata, zone),
+            Self::Refs => history::refs(metadata),
+            Self::Properties => history::properties(metadata),
+            Self::Manifests => manifests::columns(metadata, &listed.await?)?,
+            Self::Partitions => partitions::columns(metadata, &table.partitions(snapshot, false).await?, zone)?,
+            Self::Files | Self::DataFiles | Self::DeleteFiles => {
+                let mut listed = listed.await?;
+                listed
+                    .retain(|manifest| self == Self::Files || manifest.holds_deletes() == (self == Self::DeleteFiles));
+                let entries =
+                    table.entries(listed, Detail::Metrics).map_ok(|(_, entries)| entries).try_concat().await?;
+                files::columns(metadata, &entries, zone)?
+            }
+        };
+        let batch = batch(columns)?;
+        Ok(Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?))
+    }
+}
+
+fn batch(columns: Named) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|(name, column)| (name, column, true)))?)
+}
+
+fn instants(milliseconds: impl Iterator<Item = Option<i64>>, zone: &str) -> ArrayRef {
+    let micros = milliseconds.map(|ms| ms.map(|ms| ms.saturating_mul(1000)));
+    Arc::new(micros.collect::<TimestampMicrosecondArray>().with_timezone(zone))
+}
+
+/// Values of an Iceberg type, as a query sees them.
+fn typed(values: impl Iterator<Item = Option<Value>>, of: &PrimitiveType, zone: &str) -> Result<ArrayRef> {
+    let field = convert::query_field(&NestedField::optional(0, "", of.clone().into()), zone)?;
+    convert::convert(&value::to_array(&values.collect::<Vec<_>>(), of)?, field.data_type())
+}
+
+/// None if there is no member: Arrow has no struct without fields.
+fn struct_of<S: AsRef<str>>(members: Vec<(S, ArrayRef)>) -> Result<Option<ArrayRef>> {
+    let field = |(name, column): &(S, ArrayRef)| Field::new(name.as_ref(), column.data_type().clone(), true);
+    let (fields, columns) =
+        (members.iter().map(field).collect(), members.iter().map(|(_, column)| column.clone()).collect());
+    Ok(if members.is_empty() { None } else { Some(Arc::new(StructArray::try_new(fields, columns, None)?)) })
+}

@@ -1,0 +1,49 @@
+//! How far a table is from the state that routine maintenance leaves.
+
+use futures::TryStreamExt;
+
+use super::compact::{self, Options};
+use super::{Retention, Worker, expire, manifests};
+use crate::error::Result;
+use crate::format::manifest::{Content, Detail};
+use crate::format::metadata::MAIN;
+use crate::table::Table;
+
+#[derive(Debug, Default)]
+pub struct Health {
+    pub files: u64,
+    /// Under three quarters of the target size.
+    pub small_files: u64,
+    pub delete_files: u64,
+    pub manifests: u64,
+    /// What expiry would delete, by its defaults.
+    pub reclaimable_bytes: u64,
+    /// Whether routine maintenance has work to do. Orphans do not count: finding them takes a listing.
+    pub due: bool,
+}
+
+pub async fn check(worker: &Worker, table: &Table) -> Result<Health> {
+    let (listed, small_bytes) = (table.head_manifests(MAIN).await?, table.metadata.target_file_bytes()? / 4 * 3);
+    let mut health = Health { manifests: listed.len() as u64, ..Default::default() };
+    let mut read = table.entries(listed, Detail::Paths);
+    while let Some((_, entries)) = read.try_next().await? {
+        for file in entries.iter().map(|entry| &entry.file) {
+            let is_data = file.content() == Content::Data;
+            health.files += u64::from(is_data);
+            health.small_files += u64::from(is_data && file.size_bytes < small_bytes);
+            health.delete_files += u64::from(!is_data);
+        }
+    }
+    if table.shortcut()?.is_some() {
+        return Ok(health);
+    }
+    if table.gc_enabled()? {
+        let expiry = expire::forecast(worker, table, &Retention::routine()).await?;
+        (health.reclaimable_bytes, health.due) = (expiry.bytes, expiry.files > 0);
+    }
+    health.due = health.due
+        || health.delete_files > 0
+        || manifests::forecast(table, &manifests::Options::Small).await?.files > 0
+        || (health.small_files > 1 && compact::forecast(worker, table, &Options::routine()).await?.files > 0);
+    Ok(health)
+}

@@ -1,0 +1,125 @@
+//! Delta's and Fabric's `OPTIMIZE` and `VACUUM`, on Iceberg tables.
+
+use datafusion::sql::sqlparser::dialect::DatabricksDialect;
+use futures::FutureExt;
+
+use super::Type::{Boolean, Text, TextArray};
+use super::single::{TABLE, WHERE};
+use super::trino::{DEFAULT_RETENTION_MS, METRICS, duration_ms};
+use super::{Call, Procedure, sql};
+use crate::error::{Context, Result};
+use crate::format::sort_order::Order;
+use crate::job::Event;
+use crate::maintenance::compact::{Options, Selection};
+use crate::maintenance::{Retention, expire, orphans};
+use crate::table::Table;
+
+pub const OPTIMIZE: Procedure = Procedure {
+    name: "OPTIMIZE … [WHERE …] [ZORDER BY (…)] [VORDER]",
+    about: "Joins any two small files of a partition, and rewrites any file with deletes. It has the metrics of Trino's `optimize`.",
+    parameters: &[
+        TABLE,
+        WHERE,
+        ("zorder_by", TextArray, "Rewrite every file, in the Z-order of these columns."),
+        ("vorder", Boolean, "Write in the table's sort order, if it has one."),
+    ],
+    required: 1,
+    columns: METRICS,
+    changes: true,
+    run: |call| optimize(call).boxed(),
+};
+
+pub const VACUUM: Procedure = Procedure {
+    name: "VACUUM … [RETAIN n HOURS]",
+    about: "Expires snapshots, then removes orphans. The metrics are `expired_snapshots_count`, `deleted_files_count` and `deleted_bytes`.",
+    parameters: &[
+        (
+            "table",
+            Text,
+            "`[[catalog.]schema.]table`, or its location in quotes: absolute, or relative to the warehouse.",
+        ),
+        (
+            "retain",
+            Text,
+            "Only what is older goes. 168 hours, or for snapshots the table's age limit if that is longer.",
+        ),
+    ],
+    required: 1,
+    columns: METRICS,
+    changes: true,
+    run: |call| vacuum(call).boxed(),
+};
+
+pub const VACUUM_DRY_RUN: Procedure = Procedure {
+    name: "VACUUM … [RETAIN n HOURS] DRY RUN",
+    about: "Lists the files that `VACUUM` would delete.",
+    columns: &[("path", Text)],
+    run: |call| vacuum_dry_run(call).boxed(),
+    ..VACUUM
+};
+
+/// A table by its name, or by its location as `'path'` or ``delta.`path` ``.
+async fn table(call: &Call) -> Result<Table> {
+    let text = call.arguments.text("table").unwrap_or_default();
+    match &sql::table_name(text)[..] {
+        [path] if text.starts_with('\'') => call.checked(call.names.table_at(path)).await,
+        [format, path] if format.eq_ignore_ascii_case("delta") && path.contains('/') => {
+            call.checked(call.names.table_at(path)).await
+        }
+        _ => call.table().await,
+    }
+}
+
+async fn optimize(call: Call) -> Result<()> {
+    let mut options = Options { condition: call.condition(&DatabricksDialect)?, ..Options::routine() };
+    let table = table(&call).await?;
+    if let Some(columns) = call.arguments.texts("zorder_by") {
+        (options.selection, options.max_commits) = (Selection::All, 1);
+        options.method.order = Some(sql::z_order(&table.metadata, &columns).context(|| "ZORDER BY")?);
+    }
+    if call.arguments.has("vorder") {
+        let meaning = match (&options.method.order, Order::of_table(&table.metadata)?) {
+            (Some(_), _) => "adds nothing to ZORDER BY",
+            (None, None) => "means the table's sort order. It has none, so its files are only bin-packed",
+            (None, order) => {
+                options.method.order = order;
+                "means the table's sort order"
+            }
+        };
+        call.send(Event::Notice(format!("V-Order is unpublished, so VORDER {meaning}")));
+    }
+    call.optimize(&table, options).await
+}
+
+fn thresholds(call: &Call) -> Result<(Retention, orphans::Options)> {
+    let older_than_ms = call.arguments.text("retain").map(duration_ms).transpose()?.map(|age_ms| call.ago(age_ms));
+    let retention = Retention { older_than_ms, least_age_ms: Some(DEFAULT_RETENTION_MS), ..Default::default() };
+    Ok((retention, call.orphan_options("RETAIN", older_than_ms.or(Some(call.ago(DEFAULT_RETENTION_MS))))?))
+}
+
+async fn vacuum(call: Call) -> Result<()> {
+    let ((retention, orphans), table) = (thresholds(&call)?, table(&call).await?);
+    let expired = call.expire(&table, &retention).await?;
+    let Some((expired, removed)) = expired.zip(call.remove_orphans(&table, &orphans, |_| Ok(())).await?) else {
+        return Ok(());
+    };
+    call.send_metrics([
+        ("expired_snapshots_count", expired.snapshots()),
+        ("deleted_files_count", expired.files() + removed.files),
+        ("deleted_bytes", (expired.bytes + removed.bytes) as usize),
+    ])
+}
+
+async fn vacuum_dry_run(call: Call) -> Result<()> {
+    if call.explain {
+        return vacuum(call).await;
+    }
+    let ((retention, orphans), table) = (thresholds(&call)?, table(&call).await?);
+    call.worker
+        .job
+        .or_cancel(expire::dry_run(&call.worker, &table, &retention, |found| call.send_paths(found)))
+        .await?;
+    call.remove_orphans(&table, &orphans::Options { dry_run: true, ..orphans }, |found| call.send_paths(found))
+        .await
+        .map(drop)
+}

@@ -1,0 +1,172 @@
+//! One operation on one table, as every dialect runs it. Each returns None after an EXPLAIN.
+
+use datafusion::sql::sqlparser::dialect::Dialect;
+
+use super::{Call, Parameter, Type, sql};
+use crate::engine::Condition;
+use crate::error::{Context, Kind, Result, err};
+use crate::job::Event;
+use crate::maintenance::compact::{self, Compacted};
+use crate::maintenance::expire::{self, Expired};
+use crate::maintenance::manifests::{self, Merged};
+use crate::maintenance::orphans::{self, Removed};
+use crate::maintenance::rollback::{self, Moved, Target};
+use crate::maintenance::stats::{self, Computed};
+use crate::maintenance::{Forecast, Report, Retention, Worker, unused};
+use crate::table::Table;
+use crate::table::reachable::Sorted;
+
+pub const TABLE: Parameter = ("table", Type::Text, "`[[catalog.]schema.]table`.");
+pub const WHERE: Parameter = ("where", Type::Text, "Only files that may hold a row that matches it. Every file.");
+pub const RETAIN_LAST: Parameter =
+    ("retain_last", Type::Integer, "The last this many snapshots of each branch stay. The table's, else 1.");
+pub const SNAPSHOT_IDS: Parameter = ("snapshot_ids", Type::BigIntArray, "These expire too, whatever their age.");
+pub const CLEAN_METADATA: Parameter =
+    ("clean_expired_metadata", Type::Boolean, "Also remove the specs and schemas that no snapshot needs. `false`.");
+pub const ORPHANS_OLDER_THAN: Parameter =
+    ("older_than", Type::Timestamp, "Only a file modified before it goes. 3 days ago.");
+
+impl Call {
+    /// The table that the argument `table` names, if it may be maintained.
+    pub(super) async fn table(&self) -> Result<Table> {
+        self.checked(self.names.table(&sql::table_name(self.arguments.text("table").unwrap_or_default()))).await
+    }
+
+    pub(super) async fn checked(&self, find: impl Future<Output = Result<Table>>) -> Result<Table> {
+        let table = self.worker.job.or_cancel(find).await?;
+        match (self.procedure.changes, self.explain) {
+            (false, _) => {}
+            (true, true) => table.check_not_shortcut()?,
+            (true, false) => table.check_writable()?,
+        }
+        Ok(table)
+    }
+
+    /// The argument `where`. The dialect decides what double quotes mean.
+    pub(super) fn condition(&self, dialect: &dyn Dialect) -> Result<Option<Condition>> {
+        let tokens =
+            self.arguments.text("where").map(|text| sql::tokens(text, dialect)).transpose().context(|| "where")?;
+        Ok(tokens.map(|tokens| Condition { tokens, time_zone: self.time_zone.clone() }))
+    }
+
+    /// Explains an operation, or runs it under the table's lease, on the table as it is once the lease is ours.
+    pub(super) async fn perform<R: Report, F: Future<Output = Result<R>>>(
+        &self,
+        table: &Table,
+        operation: &str,
+        forecast: impl Future<Output = Result<Forecast>>,
+        run: impl FnOnce(Worker, Table) -> F,
+    ) -> Result<Option<R>> {
+        if self.explain {
+            let forecast = self.worker.job.or_cancel(forecast).await?;
+            return self.send_forecast(&table.source, &table.name, operation, forecast).map(|()| None);
+        }
+        let work = |worker: Worker| async move {
+            let table = worker.job.or_cancel(table.reload()).await?;
+            run(worker, table).await
+        };
+        let outcome = self.leased(table, work).await;
+        match &outcome {
+            Ok(report) if report.is_upkeep() => self.record(&table.source, &table.name, report.is_complete()).await,
+            // These are the caller's doing, and say nothing about the table.
+            Err(error)
+                if !matches!(
+                    error.kind,
+                    Kind::Cancelled | Kind::BadValue | Kind::Syntax | Kind::NoColumn | Kind::BadQuery
+                ) =>
+            {
+                self.record(&table.source, &table.name, false).await;
+            }
+            _ => {}
+        }
+        let report = outcome?;
+        let details = report.to_string();
+        tracing::info!(table = ?table.to_string(), procedure = self.procedure.name, ?details, "maintained");
+        if report.needs_a_word() {
+            self.send(Event::Notice(format!("{operation}: {details}")));
+        }
+        Ok(Some(report))
+    }
+
+    /// The output goes under the table's current spec, unless the options name another.
+    pub(super) async fn compact(&self, table: &Table, mut options: compact::Options) -> Result<Option<Compacted>> {
+        let spec_id = *options.output_spec_id.get_or_insert(table.metadata.default_spec_id);
+        table
+            .metadata
+            .spec(spec_id)
+            .map_err(|_| err!(BadValue, "output-spec-id: {table} has no partition spec {spec_id}"))?;
+        let (options, forecast) = (&options, compact::forecast(&self.worker, table, &options));
+        let run = |worker, table| async move { compact::run(&worker, &table, options).await };
+        let report = self.perform(table, "compact", forecast, run).await?;
+        report.iter().filter_map(Compacted::shortfall).for_each(|shortfall| self.send(Event::Warning(shortfall)));
+        Ok(report)
+    }
+
+    pub(super) async fn merge_manifests(&self, table: &Table, options: &manifests::Options) -> Result<Option<Merged>> {
+        let run = |worker, table| async move { manifests::run(&worker, &table, options).await };
+        self.perform(table, "manifests", manifests::forecast(table, options), run).await
+    }
+
+    /// Takes `older_than`, `retain_last` and `snapshot_ids`, where the procedure has them.
+    pub(super) fn retention(&self, default: Retention) -> Result<Retention> {
+        Ok(Retention {
+            older_than_ms: self.arguments.number("older_than").or(default.older_than_ms),
+            retain_last: self.retain_last("retain_last")?,
+            snapshot_ids: self.arguments.numbers("snapshot_ids").unwrap_or_default(),
+            ..default
+        })
+    }
+
+    pub(super) async fn expire(&self, table: &Table, retention: &Retention) -> Result<Option<Expired>> {
+        let expiring = retention.apply(&table.metadata, self.worker.job.clock.now_ms())?;
+        for id in retention.snapshot_ids.iter().filter(|id| !expiring.snapshots.contains(id)) {
+            table.snapshot(*id).context(|| "snapshot_ids")?;
+            let why = "a branch, a tag, retain_last or a stream's checkpoint keeps it";
+            self.send(Event::Warning(format!("snapshot {id} stays: {why}")));
+        }
+        let run = |worker, table| async move {
+            let report = expire::run(&worker, &table, retention).await?;
+            if self.arguments.boolean("clean_expired_metadata") == Some(true) {
+                unused::remove(&worker, &table).await?;
+            }
+            Ok(report)
+        };
+        self.perform(table, "snapshots", expire::forecast(&self.worker, table, retention), run).await
+    }
+
+    pub(super) async fn remove_orphans(
+        &self,
+        table: &Table,
+        options: &orphans::Options,
+        found: impl Fn(&Sorted) -> Result<()>,
+    ) -> Result<Option<Removed>> {
+        let run = |worker, table| async move { orphans::run(&worker, &table, options, found).await };
+        let report = self.perform(table, "orphans", orphans::forecast(&self.worker, table, options), run).await?;
+        report
+            .iter()
+            .filter(|report| report.doubted > 0)
+            .for_each(|report| self.send(Event::Warning(report.to_string())));
+        Ok(report)
+    }
+
+    /// Sends a row with the location of each file.
+    pub(super) fn send_paths(&self, found: &Sorted) -> Result<()> {
+        self.send_rows(&found.garbage.iter().map(|file| [file.location.to_string().into()]).collect::<Vec<_>>())
+    }
+
+    /// Takes `snapshot_id` and `columns`, where the procedure has them.
+    pub(super) async fn count_distinct(&self, table: &Table) -> Result<Option<Computed>> {
+        let options = &stats::Options {
+            snapshot_id: self.arguments.number("snapshot_id"),
+            columns: self.arguments.texts("columns"),
+            always: true,
+        };
+        let run = |worker, table| async move { stats::run(&worker, &table, options).await };
+        self.perform(table, "stats", std::future::ready(Ok(stats::forecast(table, options)?)), run).await
+    }
+
+    pub(super) async fn roll_back(&self, table: &Table, target: &Target) -> Result<Option<Moved>> {
+        let run = |worker, table| async move { rollback::run(&worker, &table, target).await };
+        self.perform(table, "rollback", std::future::ready(Ok(rollback::forecast(table, target)?)), run).await
+    }
+}

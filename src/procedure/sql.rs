@@ -1,0 +1,141 @@
+//! The SQL that comes inside arguments: a table's name, a condition, a sort order.
+
+use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName, OrderByExpr};
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use iceberg::spec::Transform;
+
+use crate::error::{Result, err};
+use crate::format::metadata::Metadata;
+use crate::format::sort_order::{Order, SortField};
+
+/// Each word or operator can nest an expression one level deeper, and planning recurses.
+const MAX_WORDS: usize = 4_000;
+
+/// Lists of literals are free.
+pub fn check_words<'a>(tokens: impl Iterator<Item = &'a Token>) -> Result<()> {
+    let is_free = |token: &&Token| {
+        matches!(token, Token::Comma | Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_))
+    };
+    match tokens.filter(|token| !is_free(token)).count() > MAX_WORDS {
+        true => Err(err!(Limit, "the statement has more than {MAX_WORDS} words and operators")),
+        false => Ok(()),
+    }
+}
+
+pub fn tokens(text: &str, dialect: &dyn Dialect) -> Result<Vec<Token>> {
+    let tokens = Tokenizer::new(dialect, text).tokenize()?.into_iter().filter_map(|token| match token {
+        Token::Whitespace(_) => None,
+        Token::DoubleQuotedString(text) => Some(Token::SingleQuotedString(text)),
+        token => Some(token),
+    });
+    let tokens: Vec<Token> = tokens.collect();
+    check_words(tokens.iter()).map(|()| tokens)
+}
+
+fn whole<T>(text: &str, parse: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
+    let mut parser = Parser::new(&GenericDialect).with_tokens(tokens(text, &GenericDialect)?);
+    let parsed = parse(&mut parser)?;
+    parser.expect_token(&Token::EOF)?;
+    Ok(parsed)
+}
+
+pub fn parts(name: &ObjectName) -> Vec<String> {
+    name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).collect()
+}
+
+pub fn table_name(text: &str) -> Vec<String> {
+    // A name such as `sales.2024-q1` is no SQL identifier, and still has only one reading.
+    whole(text, |parser| Ok(parts(&parser.parse_object_name(false)?)))
+        .unwrap_or_else(|_| text.split('.').map(str::to_owned).collect())
+}
+
+/// With dots between the levels of a struct.
+fn column(expr: &Expr) -> Option<String> {
+    match expr {
+        Expr::Identifier(name) => Some(name.value.clone()),
+        Expr::CompoundIdentifier(names) => {
+            Some(names.iter().map(|name| name.value.as_str()).collect::<Vec<_>>().join("."))
+        }
+        _ => None,
+    }
+}
+
+/// A function's name in lower case, and its arguments.
+fn function(expr: &Expr) -> Option<(String, Vec<&Expr>)> {
+    let Expr::Function(function) = expr else { return None };
+    let FunctionArguments::List(list) = &function.args else { return None };
+    let arguments = list.args.iter().map(|argument| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Some(value),
+        _ => None,
+    });
+    Some((function.name.to_string().to_lowercase(), arguments.collect::<Option<_>>()?))
+}
+
+/// A column and its transform, as Spark or Trino writes them: `a`, `days(a)`, `bucket(8, a)`, `bucket(a, 8)`.
+pub fn term(expr: &Expr) -> Result<(String, Transform)> {
+    let transformed = || {
+        let (name, arguments) = function(expr)?;
+        let width = || {
+            arguments
+                .iter()
+                .find_map(|argument| argument.to_string().parse::<i32>().ok()?.try_into().ok())
+                .filter(|width| *width > 0)
+        };
+        let transform = match (name.trim_end_matches('s'), arguments.len()) {
+            ("identity", 1) => Transform::Identity,
+            ("year", 1) => Transform::Year,
+            ("month", 1) => Transform::Month,
+            ("day" | "date", 1) => Transform::Day,
+            ("hour" | "date_hour", 1) => Transform::Hour,
+            ("bucket", 2) => Transform::Bucket(width()?),
+            ("truncate", 2) => Transform::Truncate(width()?),
+            _ => return None,
+        };
+        Some((arguments.iter().find_map(|argument| column(argument))?, transform))
+    };
+    column(expr).map(|name| (name, Transform::Identity)).or_else(transformed).ok_or_else(|| {
+        err!(BadValue, "{expr} is neither a column nor a transform of one")
+            .hint("The transforms are year(c), month(c), day(c), hour(c), bucket(n, c) and truncate(n, c).")
+    })
+}
+
+/// The id of a column that takes this transform.
+pub fn source_id(schema: &crate::format::schema::TableSchema, name: &str, transform: Transform) -> Result<i32> {
+    let field = schema.find(name)?;
+    let is_reachable = schema.schema()?.accessor_by_field_id(field.id).is_some();
+    match transform.result_type(&field.field_type) {
+        Ok(_) if field.field_type.is_primitive() && is_reachable => Ok(field.id),
+        _ => Err(err!(
+            BadValue,
+            "the column \"{name}\" has the type {}, which {transform} cannot make a key of",
+            field.field_type
+        )),
+    }
+}
+
+pub fn z_order(metadata: &Metadata, columns: &[String]) -> Result<Order> {
+    let ids = columns.iter().map(|name| source_id(metadata.current_schema(), name, Transform::Identity));
+    match ids.collect::<Result<Vec<_>>>()? {
+        ids if ids.is_empty() => Err(err!(BadValue, "zorder needs a column")),
+        ids => Ok(Order::Z(ids)),
+    }
+}
+
+/// `a DESC NULLS LAST, days(b)`, or `zorder(a, b)`.
+pub fn sort_order(metadata: &Metadata, text: &str) -> Result<Order> {
+    let terms = whole(text, |parser| Ok(parser.parse_comma_separated(Parser::parse_order_by_expr)?))?;
+    if let [only] = &terms[..]
+        && let Some((_, arguments)) = function(&only.expr).filter(|(name, _)| name == "zorder")
+    {
+        let columns = arguments.iter().map(|name| column(name).ok_or_else(|| err!(BadValue, "{name} is not a column")));
+        return z_order(metadata, &columns.collect::<Result<Vec<_>>>()?);
+    }
+    let field = |OrderByExpr { expr, options, .. }: &OrderByExpr| {
+        let ((name, transform), descending) = (term(expr)?, options.asc == Some(false));
+        let source_id = source_id(metadata.current_schema(), &name, transform)?;
+        Ok(SortField { source_id, transform, descending, nulls_first: options.nulls_first.unwrap_or(!descending) })
+    };
+    terms.iter().map(field).collect::<Result<_>>().map(Order::Linear)
+}

@@ -1,0 +1,220 @@
+//! Denodo's procedures for many tables: every operation, on every matching table of a data source.
+
+use std::sync::Arc;
+
+use futures::{FutureExt, StreamExt, stream};
+
+use super::call::name_columns;
+use super::single::{ORPHANS_OLDER_THAN, RETAIN_LAST};
+use super::{Call, Columns, Parameter, Procedure, Type};
+use crate::catalog::{Source, TableName, globs};
+use crate::config::{EMBEDDED_DATABASE, EMBEDDED_NAME};
+use crate::error::{Context, Error, Kind, Result, err};
+use crate::job::Event;
+use crate::maintenance::routine::{self, Operation, Outcome};
+use crate::maintenance::{Forecast, Retention, count};
+use crate::table::Table;
+
+const TABLES_AT_ONCE: usize = 4;
+const FOR_CONTROL_TABLES: &str = "OPTIMIZE_LAKEHOUSE_ACCELERATOR_CACHE_TABLES";
+const FOR_DATA_TABLES: &str = "OPTIMIZE_LAKEHOUSE_ACCELERATOR_ICEBERG_VIEWS";
+
+pub(super) const SNAPSHOT_AGE: &str = "Only a snapshot from before it goes. 5 days ago, or the table's age limit if that is \
+                                       longer; a snapshot then also stays for 24 hours after it was replaced.";
+const PARAMETERS: &[Parameter] = &[
+    ("lakehouse_accelerator_data_source_database", Type::Text, "The data source's `database`. `admin_denodo_mpp`."),
+    ("lakehouse_accelerator_data_source_name", Type::Text, "The data source's `name`. `embedded_mpp`."),
+    ("compute_stats", Type::Boolean, "`false`."),
+    ("compact_data_files", Type::Boolean, "`true`."),
+    ("optimize_manifests", Type::Boolean, "`true`."),
+    ("remove_orphan_files", Type::Boolean, "`true`."),
+    ("remove_orphan_files_older_than", Type::Timestamp, ORPHANS_OLDER_THAN.2),
+    ("remove_snapshots", Type::Boolean, "`true`."),
+    ("remove_snapshots_older_than", Type::Timestamp, SNAPSHOT_AGE),
+    ("remove_snapshots_retain_last", Type::Integer, RETAIN_LAST.2),
+    ("schema_name", Type::Text, "A glob. Every schema."),
+    ("table_name", Type::Text, "A glob. Every table."),
+];
+const COLUMNS: Columns = &[
+    ("catalog", Type::Text),
+    ("schema", Type::Text),
+    ("table", Type::Text),
+    ("status", Type::Integer),
+    ("details", Type::Text),
+];
+
+pub const PROCEDURES: &[Procedure] = &[
+    Procedure {
+        name: FOR_CONTROL_TABLES,
+        about: "Maintains the control tables of one data source, and returns a row for each.",
+        parameters: PARAMETERS.split_at(10).0,
+        required: 0,
+        columns: COLUMNS,
+        changes: true,
+        run: |call| sweep(call, true).boxed(),
+    },
+    Procedure {
+        name: FOR_DATA_TABLES,
+        about: "Does the same for every other table. The name is Denodo's, and the signature is Icewright's.",
+        parameters: PARAMETERS,
+        required: 0,
+        columns: COLUMNS,
+        changes: true,
+        run: |call| sweep(call, false).boxed(),
+    },
+];
+
+/// The statement that gives a table its routine maintenance.
+pub fn call_for(source: &Source, name: &TableName) -> String {
+    let quoted = |text: &str| format!("'{}'", text.replace('\'', "''"));
+    let data_source = format!("{}, {}", quoted(&source.config.database), quoted(&source.config.name));
+    if source.is_control_table(name) {
+        return format!("CALL {FOR_CONTROL_TABLES}({data_source})");
+    }
+    let [schema, table] = [&name.schema(), &name.name].map(|name| quoted(&globset::escape(name).replace('\\', "\\\\")));
+    format!("CALL {FOR_DATA_TABLES}({data_source}, schema_name => {schema}, table_name => {table})")
+}
+
+fn operations(call: &Call) -> Result<Vec<Operation>> {
+    let wants = |name, default| call.arguments.boolean(name).unwrap_or(default);
+    let retention = Retention {
+        older_than_ms: call.arguments.number("remove_snapshots_older_than"),
+        retain_last: call.retain_last("remove_snapshots_retain_last")?,
+        ..Retention::routine()
+    };
+    let orphans = |name| call.orphan_options(name, call.arguments.number(name));
+    let orphans = wants("remove_orphan_files", true).then(|| orphans("remove_orphan_files_older_than")).transpose()?;
+    let operations = [
+        wants("compact_data_files", true).then_some(Operation::Compact),
+        wants("optimize_manifests", true).then_some(Operation::Manifests),
+        wants("compute_stats", false).then_some(Operation::Stats),
+        wants("remove_snapshots", true).then_some(Operation::Snapshots(retention)),
+        orphans.map(Operation::Orphans),
+    ];
+    Ok(operations.into_iter().flatten().collect())
+}
+
+async fn sweep(call: Call, control: bool) -> Result<()> {
+    let text = |name, default| call.arguments.text(name).unwrap_or(default);
+    let database = text("lakehouse_accelerator_data_source_database", EMBEDDED_DATABASE);
+    let source =
+        call.services.sources.by_name(database, text("lakehouse_accelerator_data_source_name", EMBEDDED_NAME))?;
+    let (schema, table) = (text("schema_name", "*"), text("table_name", "*"));
+    let (schemas, tables) = (globs(&[schema]).context(|| "schema_name")?, globs(&[table]).context(|| "table_name")?);
+    let operations = operations(&call)?;
+    if !call.explain {
+        source.check_writable()?;
+    }
+
+    let mut names = match call.worker.job.or_cancel(source.list()).await {
+        Ok(names) => names,
+        Err(error) if error.kind == Kind::Cancelled => return Err(error),
+        Err(error) => {
+            report(&call, source, &TableName::new("", ""), &failure("load", &error))?;
+            return if call.fail_on_error { Err(error) } else { Ok(()) };
+        }
+    };
+    names.retain(|name| {
+        source.is_control_table(name) == control && schemas.is_match(name.schema()) && tables.is_match(&name.name)
+    });
+    if names.is_empty() {
+        let patterns = source.config.control_tables.join(", ");
+        let message = match control {
+            true => format!(
+                "no table of {source:?} matches the control_tables [{patterns}]. For data tables, CALL {FOR_DATA_TABLES}()"
+            ),
+            false => format!(
+                "no data table of {source:?} matches {schema}.{table}. For the control_tables [{patterns}], CALL {FOR_CONTROL_TABLES}()"
+            ),
+        };
+        call.send(Event::Notice(message.clone()));
+        return if call.fail_on_error { Err(Error::new(Kind::NoTable, message)) } else { Ok(()) };
+    }
+
+    // Every table runs to its own safe stop, so no error here may drop another table's work.
+    let (total, call, operations) = (names.len(), &call, &operations[..]);
+    let one = |name: TableName| async move { maintain(call, source, &name, operations).await };
+    let outcomes: Vec<Result<Failure>> =
+        stream::iter(names).map(one).buffer_unordered(TABLES_AT_ONCE).boxed().collect().await;
+    let failures: Vec<String> = outcomes.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
+    // Most drivers drop the rows of a statement that fails, so the error repeats one.
+    match failures.first().filter(|_| call.fail_on_error) {
+        Some(first) => Err(err!(
+            Refused,
+            "maintenance failed on {} of {}, first on {first}",
+            failures.len(),
+            count(total, "table")
+        )),
+        None => Ok(()),
+    }
+}
+
+/// A failed table's name and details.
+type Failure = Option<String>;
+
+fn failure(step: &str, error: &Error) -> Outcome {
+    Outcome { failed: true, details: format!("{step} failed: {error}") }
+}
+
+/// Sends a table's rows.
+async fn maintain(call: &Call, source: &Arc<Source>, name: &TableName, operations: &[Operation]) -> Result<Failure> {
+    let load = async {
+        if source.is_shortcut(name) {
+            return Ok(Err(Table::SHORTCUT_BY_GLOB));
+        }
+        let table = Table::load(source, name).await?;
+        Ok(table.shortcut()?.map_or(Ok(table), Err))
+    };
+    let outcome = match call.worker.job.or_cancel(load).await {
+        Ok(Ok(table)) if call.explain => return explain(call, &table, operations).await,
+        Ok(Ok(table)) => {
+            let table = &table;
+            call.leased(table, |worker| async move { routine::run(&worker, table, operations).await })
+                .await
+                .map_err(|error| ("lease", error))
+        }
+        Ok(Err(why)) => {
+            let skipped = Outcome { failed: false, details: format!("skipped: shortcut ({why})") };
+            return report(call, source, name, &skipped).map(|()| None);
+        }
+        Err(error) => Err(("load", error)),
+    };
+    let outcome = match outcome {
+        Err((_, error)) if error.kind == Kind::Cancelled => return Err(error),
+        outcome => outcome.unwrap_or_else(|(step, error)| failure(step, &error)),
+    };
+    if !call.explain {
+        call.record(source, name, !outcome.failed).await;
+    }
+    report(call, source, name, &outcome).map(|()| outcome.failed.then(|| format!("{name}: {}", outcome.details)))
+}
+
+fn report(call: &Call, source: &Source, name: &TableName, Outcome { failed, details }: &Outcome) -> Result<()> {
+    if *failed {
+        call.send(Event::Failure);
+    }
+    if call.explain {
+        return call.send_forecast(source, name, "none", Forecast { details: details.clone(), ..Default::default() });
+    }
+    tracing::info!(catalog = ?source, table = ?name.to_string(), failed, ?details, "maintained");
+    let [catalog, schema, table] = name_columns(source, name);
+    call.send_rows(&[[catalog, schema, table, i32::from(*failed).into(), details.as_str().into()]])
+}
+
+async fn explain(call: &Call, table: &Table, operations: &[Operation]) -> Result<Failure> {
+    let mut failed = None;
+    for operation in operations {
+        let forecast = match call.worker.job.or_cancel(operation.forecast(&call.worker, table)).await {
+            Err(error) if error.kind == Kind::Cancelled => return Err(error),
+            Err(error) => {
+                failed.get_or_insert(format!("{}: {error}", table.name));
+                call.send(Event::Failure);
+                Forecast { details: failure(operation.name(), &error).details, ..Default::default() }
+            }
+            Ok(forecast) => forecast,
+        };
+        call.send_forecast(&table.source, &table.name, operation.name(), forecast)?;
+    }
+    call.worker.job.finished(table);
+    Ok(failed)
+}

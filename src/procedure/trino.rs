@@ -1,0 +1,234 @@
+//! Trino's `ALTER TABLE … EXECUTE` and `ANALYZE`. Each returns metrics, and a failure is an error.
+
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use futures::FutureExt;
+
+use super::Type::{BigInt, Text, TextArray};
+use super::single::{CLEAN_METADATA, RETAIN_LAST, TABLE, WHERE};
+use super::{Call, Columns, Procedure, spark};
+use crate::clock::{DAY_MS, HOUR_MS};
+use crate::error::{Context, Result, err};
+use crate::format::sort_order::Order;
+use crate::maintenance::compact::{Options, Selection};
+use crate::maintenance::rollback::Target;
+use crate::maintenance::{Forecast, Retention, count, manifests, stats};
+use crate::table::Table;
+
+pub(super) const METRICS: Columns = &[("metric_name", Text), ("metric_value", BigInt)];
+pub(super) const DEFAULT_RETENTION_MS: i64 = 7 * DAY_MS;
+const DEFAULT_THRESHOLD_BYTES: u64 = 100 << 20;
+const EXECUTE: &str = "ALTER TABLE … EXECUTE ";
+
+pub const STATEMENTS: &[Procedure] = &[
+    Procedure {
+        name: "ALTER TABLE … EXECUTE optimize",
+        about: "Rewrites the files that are small or have deletes, in the table's sort order if it has one. The metrics are \
+                `rewritten_data_files_count`, `removed_delete_files_count` and `added_data_files_count`.",
+        parameters: &[TABLE, ("file_size_threshold", Text, "A smaller file is taken. `'100MB'`."), WHERE],
+        required: 1,
+        columns: METRICS,
+        changes: true,
+        run: |call| optimize(call).boxed(),
+    },
+    Procedure {
+        name: "ALTER TABLE … EXECUTE optimize_manifests",
+        about: "Merges the small manifests of every spec. The metrics are `rewritten_manifests_count`, `added_manifests_count`, \
+                `kept_manifests_count` and `processed_manifest_entries_count`.",
+        parameters: &[TABLE],
+        required: 1,
+        columns: METRICS,
+        changes: true,
+        run: |call| optimize_manifests(call).boxed(),
+    },
+    Procedure {
+        name: "ALTER TABLE … EXECUTE expire_snapshots",
+        about: "Removes old snapshots, and deletes the files that only they reach. The metrics are `expired_snapshots_count` \
+                and the result columns of Spark's procedure.",
+        parameters: &[
+            TABLE,
+            (
+                "retention_threshold",
+                Text,
+                "Only an older snapshot goes. `'7d'`, or the table's age limit if that is longer.",
+            ),
+            RETAIN_LAST,
+            CLEAN_METADATA,
+        ],
+        required: 1,
+        columns: METRICS,
+        changes: true,
+        run: |call| expire_snapshots(call).boxed(),
+    },
+    Procedure {
+        name: "ALTER TABLE … EXECUTE remove_orphan_files",
+        about: "Deletes the old files that the table does not reach. The metrics are `scanned_files_count`, \
+                `deleted_files_count` and `deleted_bytes`.",
+        parameters: &[TABLE, ("retention_threshold", Text, "Only an older file goes. `'7d'`.")],
+        required: 1,
+        columns: METRICS,
+        changes: true,
+        run: |call| remove_orphan_files(call).boxed(),
+    },
+    Procedure {
+        name: "ALTER TABLE … EXECUTE rollback_to_snapshot",
+        about: "Makes an earlier snapshot current. The metric is `current_snapshot_id`.",
+        parameters: &[TABLE, ("snapshot_id", BigInt, "An ancestor of the current snapshot.")],
+        required: 2,
+        columns: METRICS,
+        changes: true,
+        run: |call| rollback_to_snapshot(call).boxed(),
+    },
+    Procedure {
+        name: "ALTER TABLE … EXECUTE drop_extended_stats",
+        about: "Removes the counts of distinct values from every snapshot. The metric is `removed_statistics_count`.",
+        parameters: &[TABLE],
+        required: 1,
+        columns: METRICS,
+        changes: true,
+        run: |call| drop_extended_stats(call).boxed(),
+    },
+    ANALYZE,
+];
+
+pub const ANALYZE: Procedure = Procedure {
+    name: "ANALYZE … [WITH (columns = ARRAY[…])]",
+    about: "Counts each column's distinct values. The metric is `analyzed_columns_count`.",
+    parameters: &[TABLE, ("columns", TextArray, "Every top-level column of a primitive type.")],
+    required: 1,
+    columns: METRICS,
+    changes: true,
+    run: |call| analyze(call).boxed(),
+};
+
+/// What follows `EXECUTE`.
+pub fn command(name: &str) -> Result<&'static Procedure> {
+    let commands =
+        || STATEMENTS.iter().filter_map(|statement| Some((statement.name.strip_prefix(EXECUTE)?, statement)));
+    let missing =
+        || err!(NoProcedure, "there is no table procedure {name}").suggest(name, commands().map(|(known, _)| known));
+    commands().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, statement)| statement).ok_or_else(missing)
+}
+
+/// A number and one of `units`, in the unit whose scale is 1.
+fn amount(text: &str, units: &[(&str, f64)]) -> Result<f64> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let scale = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim())).map(|(_, scale)| scale);
+    let amount = number.trim().parse::<f64>().ok().zip(scale).map(|(number, scale)| number * scale);
+    let names = || units.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+    amount
+        .filter(|amount| *amount >= 0.0)
+        .ok_or_else(|| err!(BadValue, "\"{text}\" is not a number with one of the units {}", names()))
+}
+
+/// A duration as Trino writes it: `7d`, `1.5h`.
+pub fn duration_ms(text: &str) -> Result<i64> {
+    let units =
+        [("ns", 1e-6), ("us", 1e-3), ("ms", 1.0), ("s", 1e3), ("m", 6e4), ("h", HOUR_MS as f64), ("d", DAY_MS as f64)];
+    Ok(amount(text, &units)?.ceil() as i64)
+}
+
+fn size_bytes(text: &str) -> Result<u64> {
+    let units: Vec<_> = ["B", "kB", "MB", "GB", "TB", "PB"]
+        .into_iter()
+        .zip(0..)
+        .map(|(name, power)| (name, 1024_f64.powi(power)))
+        .collect();
+    Ok(amount(text, &units)? as u64)
+}
+
+impl Call {
+    pub(super) fn send_metrics<'a>(&self, metrics: impl IntoIterator<Item = (&'a str, usize)>) -> Result<()> {
+        self.send_rows(
+            &metrics.into_iter().map(|(name, value)| [name.into(), (value as u64).into()]).collect::<Vec<_>>(),
+        )
+    }
+
+    pub(super) async fn optimize(&self, table: &Table, options: Options) -> Result<()> {
+        let Some(report) = self.compact(table, options).await? else { return Ok(()) };
+        self.send_metrics([
+            ("rewritten_data_files_count", report.rewritten_files),
+            ("removed_delete_files_count", report.removed_delete_files),
+            ("added_data_files_count", report.added_files),
+        ])
+    }
+
+    fn threshold_ms(&self) -> Result<Option<i64>> {
+        let age_ms = self
+            .arguments
+            .text("retention_threshold")
+            .map(duration_ms)
+            .transpose()
+            .context(|| "retention_threshold")?;
+        Ok(age_ms.map(|age_ms| self.ago(age_ms)))
+    }
+}
+
+async fn optimize(call: Call) -> Result<()> {
+    let threshold =
+        call.arguments.text("file_size_threshold").map(size_bytes).transpose().context(|| "file_size_threshold")?;
+    let mut options = Options {
+        condition: call.condition(&GenericDialect)?,
+        selection: Selection::UnderThreshold,
+        min_bytes: Some(threshold.unwrap_or(DEFAULT_THRESHOLD_BYTES)),
+        max_commits: 1,
+        ..Options::routine()
+    };
+    let table = call.table().await?;
+    options.method.order = Order::of_table(&table.metadata)?;
+    call.optimize(&table, options).await
+}
+
+async fn optimize_manifests(call: Call) -> Result<()> {
+    let Some(report) = call.merge_manifests(&call.table().await?, &manifests::Options::Small).await? else {
+        return Ok(());
+    };
+    call.send_metrics([
+        ("rewritten_manifests_count", report.rewritten),
+        ("added_manifests_count", report.added),
+        ("kept_manifests_count", report.kept),
+        ("processed_manifest_entries_count", report.entries),
+    ])
+}
+
+async fn expire_snapshots(call: Call) -> Result<()> {
+    let default = Retention {
+        older_than_ms: call.threshold_ms()?,
+        least_age_ms: Some(DEFAULT_RETENTION_MS),
+        ..Default::default()
+    };
+    let retention = call.retention(default)?;
+    let Some(report) = call.expire(&call.table().await?, &retention).await? else { return Ok(()) };
+    let deleted = spark::DELETED.iter().map(|(name, _)| *name).zip(report.by_kind());
+    call.send_metrics([("expired_snapshots_count", report.snapshots())].into_iter().chain(deleted))
+}
+
+async fn remove_orphan_files(call: Call) -> Result<()> {
+    let options =
+        call.orphan_options("retention_threshold", call.threshold_ms()?.or(Some(call.ago(DEFAULT_RETENTION_MS))))?;
+    let Some(report) = call.remove_orphans(&call.table().await?, &options, |_| Ok(())).await? else { return Ok(()) };
+    call.send_metrics([
+        ("scanned_files_count", report.listed),
+        ("deleted_files_count", report.files),
+        ("deleted_bytes", report.bytes as usize),
+    ])
+}
+
+async fn rollback_to_snapshot(call: Call) -> Result<()> {
+    let target = Target::Ancestor(call.arguments.number("snapshot_id").unwrap_or_default());
+    let moved = call.roll_back(&call.table().await?, &target).await?;
+    call.send_rows(moved.map(|moved| ["current_snapshot_id".into(), moved.current.snapshot_id.into()]).as_slice())
+}
+
+async fn drop_extended_stats(call: Call) -> Result<()> {
+    let table = call.table().await?;
+    let details = format!("would drop the statistics of {}", count(table.metadata.statistics.len(), "snapshot"));
+    let run = |worker, table| async move { stats::drop_all(&worker, &table).await };
+    let report =
+        call.perform(&table, "stats", std::future::ready(Ok(Forecast { details, ..Default::default() })), run).await?;
+    call.send_metrics(report.map(|report| ("removed_statistics_count", report.items)))
+}
+
+async fn analyze(call: Call) -> Result<()> {
+    let report = call.count_distinct(&call.table().await?).await?;
+    call.send_metrics(report.map(|report| ("analyzed_columns_count", report.items)))
+}

@@ -1,0 +1,168 @@
+//! Planning and running the changes that are no maintenance: tables, rows and users.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Field, Schema};
+use datafusion::common::ScalarValue;
+use datafusion::prelude::DataFrame;
+use datafusion::sql::sqlparser::ast::{self, Ident, TableObject};
+use futures::{StreamExt, TryStreamExt};
+
+use super::evaluate::{Planner, Supplied, schema_of};
+use super::new_table;
+use super::statement::{Change, NewTable, Query};
+use crate::engine::write::append;
+use crate::engine::{Computed, Rows, convert};
+use crate::error::{Kind, Result, err};
+use crate::job::{Event, Job};
+use crate::table::{Table, define};
+
+/// The name under which DataFusion sees the table of an INSERT.
+const TARGET: &str = "insert target";
+
+/// A change, with the plan of the rows that it writes.
+pub struct Planned {
+    change: Change,
+    target: Option<Table>,
+    rows: Option<DataFrame>,
+}
+
+impl Change {
+    /// The query of the rows that it writes, and the table of an INSERT.
+    pub(super) async fn source(&self, planner: &Planner) -> Result<Option<(Query, Option<(Table, Supplied)>)>> {
+        let (table, insert) = match self {
+            Self::Insert { table, insert } => (planner.names.table(table).await?, insert),
+            Self::CreateTable(table) => return Ok(table.query.clone().map(|query| (query, None))),
+            _ => return Ok(None),
+        };
+        table.check_writable()?;
+        let schema = table.metadata.current_schema();
+        let is_given = |name: &serde_json::Value| {
+            insert
+                .columns
+                .iter()
+                .any(|column| *name == column.0[0].as_ident().map(super::parse::normal).unwrap_or_default())
+        };
+        let mut omitted = schema.json["fields"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|field| !insert.columns.is_empty() && !is_given(&field["name"]));
+        if let Some(field) = omitted.find(|field| !field["write-default"].is_null()) {
+            return Err(err!(Unsupported, "the column {} has a default, which INSERT does not fill in", field["name"])
+                .hint("Give its value."));
+        }
+        // A NULL in a required column is refused when it is written, with a better error.
+        let fields = schema
+            .columns()?
+            .iter()
+            .map(|column| Ok(convert::query_field(column, &planner.time_zone())?.with_nullable(true)));
+        let target =
+            Computed::table(Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)), |_| async { Ok(Vec::new()) });
+        let insert =
+            ast::Insert { table: TableObject::TableName(Ident::with_quote('"', TARGET).into()), ..insert.clone() };
+        Ok(Some((Box::new(ast::Statement::Insert(insert)), Some((table, (TARGET, target))))))
+    }
+
+    pub(super) async fn plan(&self, planner: &Planner, parameters: &[ScalarValue]) -> Result<Planned> {
+        let Some((query, target)) = self.source(planner).await? else {
+            return Ok(Planned { change: self.clone(), target: None, rows: None });
+        };
+        let (target, given) = target.unzip();
+        Ok(Planned { change: self.clone(), target, rows: Some(planner.plan(&query, given, parameters).await?) })
+    }
+}
+
+/// Turns the error of an `IF [NOT] EXISTS` into a notice.
+fn unless(job: &Job, excused: bool, kind: Kind, outcome: Result<()>) -> Result<()> {
+    match outcome {
+        Err(error) if excused && error.kind == kind => {
+            job.send(Event::Notice(format!("{error}, skipping")));
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}
+
+impl Planned {
+    pub fn name(&self) -> &'static str {
+        self.change.name()
+    }
+
+    /// As in PostgreSQL, that of `CREATE TABLE … AS` is `SELECT`.
+    pub fn tag(&self) -> &'static str {
+        match (&self.target, &self.rows) {
+            (Some(_), _) => "INSERT 0",
+            (None, Some(_)) => "SELECT",
+            (None, None) => self.name(),
+        }
+    }
+
+    pub async fn run(self, planner: Planner, job: Job) -> Result<()> {
+        let (names, state) = (&planner.names, &planner.services.state);
+        match &self.change {
+            Change::CreateSchema { name, if_not_exists } => {
+                let (source, name) = names.schema(name);
+                unless(&job, *if_not_exists, Kind::SchemaExists, define::create_schema(source, &name).await)
+            }
+            Change::CreateTable(table) => unless(
+                &job,
+                table.if_not_exists,
+                Kind::TableExists,
+                create_table(&planner, &job, table, self.rows).await,
+            ),
+            Change::Insert { .. } => match self.target.zip(self.rows) {
+                Some((table, rows)) => insert(&planner, &job, &table, rows).await,
+                None => Err(err!(Internal, "the INSERT was not planned")),
+            },
+            Change::DropTable { name, if_exists } => {
+                let dropped = async { define::drop_table(&names.table(name).await?).await };
+                unless(&job, *if_exists, Kind::NoTable, dropped.await)
+            }
+            Change::SetProperties { table, properties } => {
+                define::set_properties(&job, &names.table(table).await?, properties).await
+            }
+            Change::CreateUser(user) => match state.create_user(user).await? {
+                true => Ok(()),
+                false => Err(err!(ObjectExists, "the user {:?} already exists", user.name)),
+            },
+            Change::ChangeUser { name, change, if_exists } => {
+                unless(&job, *if_exists, Kind::NoObject, state.change_user(name, change).await)
+            }
+        }
+    }
+}
+
+async fn create_table(planner: &Planner, job: &Job, table: &NewTable, rows: Option<DataFrame>) -> Result<()> {
+    let columns: Vec<Field> = match &rows {
+        Some(rows) => schema_of(rows)?.fields().iter().map(|field| (**field).clone()).collect(),
+        None => table.columns.clone(),
+    };
+    let (source, name) = planner.names.place(&table.name);
+    let created = define::create(source, &name, new_table::metadata(table, &columns, job.clock.now_ms())?).await?;
+    let Some(rows) = rows else { return Ok(()) };
+    match insert(planner, job, &created, rows).await {
+        // The table was made only to hold these rows. Another writer may have found it meanwhile, though.
+        Err(error)
+            if error.kind != Kind::CommitUnknown
+                && created.reload().await.is_ok_and(|now| now.metadata.snapshots.is_empty()) =>
+        {
+            define::drop_table(&created).await.and(Err(error))
+        }
+        outcome => outcome,
+    }
+}
+
+/// The columns of `rows` are the table's, in order.
+async fn insert(planner: &Planner, job: &Job, table: &Table, rows: DataFrame) -> Result<()> {
+    let names: Vec<String> =
+        table.metadata.current_schema().columns()?.iter().map(|column| column.name.clone()).collect();
+    let rows = job.or_cancel(async { Ok(rows.execute_stream().await?) }).await?;
+    let rename =
+        move |batch: RecordBatch| Ok(RecordBatch::try_from_iter(names.iter().zip(batch.columns().iter().cloned()))?);
+    let rows: Rows = rows.err_into().and_then(move |batch| std::future::ready(rename(batch))).boxed();
+    job.progress(table, "inserting rows");
+    job.send(Event::Written(append(&planner.services.engine, job, table, vec![rows]).await?));
+    Ok(())
+}

@@ -1,0 +1,94 @@
+//! Settings, transactions and cursors.
+
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::{Words, normal, parser};
+use crate::error::{Result, err};
+use crate::session::statement::{CursorCommand, Statement};
+
+/// A setting's value is free text, which the SQL parser would read as an expression.
+pub fn parse(tokens: &[TokenWithSpan]) -> Result<Option<Statement>> {
+    let text = |token: &TokenWithSpan| match &token.token {
+        Token::Word(word) => word.value.clone(),
+        Token::SingleQuotedString(text) => text.clone(),
+        other => other.to_string(),
+    };
+    let texts: Vec<String> = tokens.iter().map(text).collect();
+    let words: Vec<String> = texts.iter().map(|text| text.to_lowercase()).collect();
+    let words: Vec<&str> = words.iter().map(String::as_str).collect();
+    let name = |words: &[&str]| match words {
+        ["transaction", "isolation", "level"] => "transaction_isolation".to_owned(),
+        words => words.concat(),
+    };
+    Ok(Some(match words[..] {
+        ["begin", ..] | ["start", "transaction", ..] => Statement::Begin,
+        [verb @ ("commit" | "end" | "rollback" | "abort")]
+        | [verb @ ("commit" | "end" | "rollback" | "abort"), "work" | "transaction"] => {
+            Statement::End { rollback: matches!(verb, "rollback" | "abort") }
+        }
+        ["rollback", "to", _, ..] => Statement::RollbackToSavepoint,
+        ["savepoint", _] => Statement::Ignored("SAVEPOINT"),
+        ["release", _, ..] => Statement::Ignored("RELEASE"),
+        ["unlisten", _] => Statement::Ignored("UNLISTEN"),
+        ["use", _, ..] => {
+            let mut name = parser(&tokens[1..]);
+            Statement::Use(name.name().and_then(|parts| name.end().map(|()| parts))?)
+        }
+        ["set", "transaction", ..] | ["set", "session", "characteristics", ..] => Statement::Ignored("SET"),
+        ["reset", "all"] => Statement::ResetAll("RESET"),
+        ["discard", "all"] => Statement::ResetAll("DISCARD ALL"),
+        ["reset", _, ..] => Statement::Set { name: name(&words[1..]), value: None, local: false },
+        ["show", _, ..] => Statement::Show(name(&words[1..])),
+        ["set", scope, ..] => {
+            let start = if matches!(scope, "session" | "local") { 2 } else { 1 };
+            let (name_end, value_start) =
+                match (&words[start..], words.iter().position(|word| matches!(*word, "=" | "to"))) {
+                    (_, Some(sign)) if sign > start => (sign, sign + 1),
+                    (["time", "zone", ..], _) => (start + 2, start + 2),
+                    _ => return Err(err!(Syntax, "syntax error: write SET name = value")),
+                };
+            let value = match &words[value_start..] {
+                [] => return Err(err!(Syntax, "syntax error: SET has no value")),
+                ["default" | "local"] => None,
+                _ => Some(texts[value_start..].concat()),
+            };
+            Statement::Set { name: name(&words[start..name_end]), value, local: scope == "local" }
+        }
+        _ => return Ok(None),
+    }))
+}
+
+/// None, with the parser where it was, if the statement is another one.
+pub fn of_cursors(parser: &mut Parser) -> Result<Option<CursorCommand>> {
+    let name = |parser: &mut Parser| Result::<_>::Ok(normal(&parser.parse_identifier()?));
+    let one_or_all = |parser: &mut Parser| (!parser.words("all")).then(|| name(parser)).transpose();
+    Ok(Some(if parser.words("declare") {
+        let name = name(parser)?;
+        while ["insensitive", "asensitive", "no scroll"].iter().any(|words| parser.words(words)) {}
+        parser.expect_words("cursor")?;
+        let hold = !parser.words("without hold") && parser.words("with hold");
+        parser.expect_words("for")?;
+        match super::statement(parser)? {
+            query @ (Statement::Query(_) | Statement::Call(_)) => {
+                CursorCommand::Declare { name, hold, query: Box::new(query) }
+            }
+            _ => return Err(err!(Syntax, "syntax error: a cursor is for a query")),
+        }
+    } else if parser.words("fetch") {
+        let _ = parser.words("forward") || parser.words("next");
+        let rows = match parser.peek_token().token {
+            Token::Number(..) => usize::try_from(parser.parse_literal_uint()?).unwrap_or(usize::MAX),
+            _ if parser.words("all") => usize::MAX,
+            _ => 1,
+        };
+        let _ = parser.words("from") || parser.words("in");
+        CursorCommand::Fetch { name: name(parser)?, rows }
+    } else if parser.words("close") {
+        CursorCommand::Close(one_or_all(parser)?)
+    } else if parser.words("deallocate prepare") || parser.words("deallocate") {
+        CursorCommand::Deallocate(one_or_all(parser)?)
+    } else {
+        return Ok(None);
+    }))
+}

@@ -1,0 +1,95 @@
+//! What a name in FROM stands for. A table is loaded when its query is planned, so the query sees what other
+//! engines have just committed, and a broken table breaks only the queries that name it.
+
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::ScalarValue;
+
+use super::evaluate::Planner;
+use super::rewrite::{AsOf, Relation};
+use super::system_tables;
+use crate::clock::display_ms;
+use crate::engine::Provider;
+use crate::engine::metadata_tables::MetadataTable;
+use crate::engine::scan::Scan;
+use crate::error::{Context, Kind, Result, err};
+use crate::format::metadata::{RefKind, Snapshot};
+use crate::procedure::Given;
+use crate::table::Table;
+
+impl Planner {
+    pub(super) async fn provider(
+        &self,
+        relation: &Relation,
+        parameters: &[ScalarValue],
+    ) -> Result<Arc<dyn TableProvider>> {
+        if let Some(provider) = system_tables::find(self, &relation.parts).filter(|_| relation.as_of.is_none()) {
+            return Ok(provider);
+        }
+        let (table, kind) = self.table(&relation.parts).await?;
+        if relation.as_of.is_some() && kind.is_some_and(|kind| !kind.is_of_a_snapshot()) {
+            return Err(err!(Unsupported, "this metadata table describes the table as it is now, and takes no AS OF"));
+        }
+        let (snapshot, schema_id) = self.snapshot(&table, relation.as_of.as_ref(), parameters).await?;
+        match kind {
+            Some(kind) => kind.provider(&table, snapshot, &self.time_zone()).await,
+            None => Ok(Arc::new(Provider::new(
+                Scan::new(&self.services.engine, &table)?,
+                snapshot.cloned(),
+                schema_id,
+                &self.time_zone(),
+            )?)),
+        }
+    }
+
+    /// A table, or else a metadata table as `table.files` or `"table$files"`.
+    async fn table(&self, parts: &[String]) -> Result<(Table, Option<MetadataTable>)> {
+        let missing = match self.names.table(parts).await {
+            Err(error) if error.kind == Kind::NoTable => error,
+            table => return Ok((table?, None)),
+        };
+        let Some((last, rest)) = parts.split_last() else { return Err(missing) };
+        let (owner, suffix) = match last.rsplit_once('$') {
+            Some((name, suffix)) => ([rest, &[name.to_owned()]].concat(), suffix),
+            None => (rest.to_vec(), last.as_str()),
+        };
+        match MetadataTable::named(suffix).filter(|_| !owner.is_empty()) {
+            Some(kind) => Ok((self.names.table(&owner).await?, Some(kind))),
+            None => Err(missing),
+        }
+    }
+
+    /// The snapshot to read, and the id of its schema. As in Spark, a branch is read under the current schema.
+    async fn snapshot<'a>(
+        &self,
+        table: &'a Table,
+        as_of: Option<&AsOf>,
+        parameters: &[ScalarValue],
+    ) -> Result<(Option<&'a Snapshot>, Option<i32>)> {
+        let (metadata, current) = (&table.metadata, table.snapshot_or_current(None)?);
+        let Some(AsOf { by_time, value }) = as_of else { return Ok((current, None)) };
+        // A statement that is only described has no values for its parameters.
+        if self.describing && super::evaluate::parameter_count(value) > 0 {
+            return Ok((current, None));
+        }
+        let snapshot = match Box::pin(self.evaluate(value, parameters)).await? {
+            given if *by_time => {
+                let ms = given.instant(self.time_zone().parse()?).context(|| "TIMESTAMP AS OF")?;
+                let entry = metadata.snapshot_log.iter().rfind(|entry| entry.timestamp_ms <= ms);
+                table.snapshot(
+                    entry
+                        .ok_or_else(|| err!(BadValue, "{table} has no snapshot from {} or before", display_ms(ms)))?
+                        .snapshot_id,
+                )?
+            }
+            Given::Scalar(version) => match (version.to_string(), metadata.refs.get(&version.to_string())) {
+                (name, Some(target)) if target.kind == RefKind::Branch => return Ok((metadata.head(&name), None)),
+                (id, None) if let Ok(id) = id.parse() => table.snapshot(id)?,
+                (name, _) => table.snapshot_of_ref(&name)?,
+            },
+            _ => return Err(err!(BadValue, "VERSION AS OF takes a snapshot id, a branch or a tag")),
+        };
+        Ok((Some(snapshot), snapshot.schema_id))
+    }
+}
