@@ -5,10 +5,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use iceberg::TableRequirement;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::metadata::{MAIN, Metadata, Ref, Snapshot, StatisticsFile};
+use super::metadata::{MAIN, Metadata, Ref, Snapshot, StatisticsFile, parse_setting};
 use crate::error::Result;
 
 const DEFAULT_PREVIOUS_VERSIONS: usize = 100;
@@ -180,7 +180,10 @@ pub fn apply(base: &Metadata, base_path: &str, updates: &[Update], now_ms: i64) 
     }
     remove_snapshots(&mut table, &removed);
 
-    let keep = base.property("write.metadata.previous-versions-max")?.unwrap_or(DEFAULT_PREVIOUS_VERSIONS).max(1);
+    // By the new properties, so that a bad value is refused when it is set, and can be mended.
+    let properties = Option::deserialize(&table["properties"])?.unwrap_or_default();
+    let keep =
+        parse_setting(&properties, "write.metadata.previous-versions-max")?.unwrap_or(DEFAULT_PREVIOUS_VERSIONS).max(1);
     edit_list(&mut table, "metadata-log", |log| {
         log.push(json!({"timestamp-ms": base.last_updated_ms, "metadata-file": base_path}));
         log.drain(..log.len().saturating_sub(keep));

@@ -100,18 +100,15 @@ impl Column {
             }
             _ => strict_cast(array, &self.cast)?,
         };
-        let rows = || (0..array.len()).map(|row| array.is_valid(row).then_some(row));
-        let texts = |text: &dyn Fn(usize) -> Result<String>| {
-            rows().map(|row| row.map(text).transpose()).collect::<Result<StringArray>>()
-        };
+        let document = |row| array.is_valid(row).then(|| json(&array, row).map(|value| value.to_string())).transpose();
         let bytes = |bytes: fn(&str) -> Result<Vec<u8>>| {
             array.as_string::<i32>().iter().map(|text| text.map(bytes).transpose()).collect::<Result<BinaryArray>>()
         };
         Ok(match (&self.of.of, self.binary) {
-            (&Type::JSON, _) => Arc::new(texts(&|row| Ok(json(&array, row)?.to_string()))?),
+            (&Type::JSON, _) => Arc::new((0..array.len()).map(document).collect::<Result<StringArray>>()?),
             (&Type::UUID, true) => Arc::new(bytes(|text| Ok(parse_uuid(text)?.into()))?),
             (&Type::NUMERIC, true) => Arc::new(bytes(|text| Ok(numeric::from_text(text)))?),
-            (_, false) if text::is_ours(&self.cast) => Arc::new(texts(&|row| text::cell(&array, row, zone))?),
+            (_, false) if text::is_ours(&self.cast) => Arc::new(text::column(&array, zone)?),
             _ => array.clone(),
         })
     }

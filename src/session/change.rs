@@ -61,7 +61,7 @@ impl Change {
         let target =
             Computed::table(Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)), |_| async { Ok(Vec::new()) });
         let insert =
-            ast::Insert { table: TableObject::TableName(Ident::with_quote('"', TARGET).into()), ..insert.clone() };
+            ast::Insert { table: TableObject::TableName(Ident::with_quote('"', TARGET).into()), ..(**insert).clone() };
         Ok(Some((Box::new(ast::Statement::Insert(insert)), Some((table, (TARGET, target))))))
     }
 
@@ -127,7 +127,7 @@ impl Planned {
                 true => Ok(()),
                 false => Err(err!(ObjectExists, "the user {:?} already exists", user.name)),
             },
-            Change::ChangeUser { name, change, if_exists } => {
+            Change::AlterOrDropUser { name, change, if_exists } => {
                 unless(&job, *if_exists, Kind::NoObject, state.change_user(name, change).await)
             }
         }

@@ -122,7 +122,7 @@ impl Planner {
         parameters: &[ScalarValue],
     ) -> Result<DataFrame> {
         let mut statement = (**query).clone();
-        let named = rewrite(&mut statement, &self.names.current.config.catalog);
+        let named = rewrite(&mut statement, &self.names.current.config.catalog)?;
         let listing = Arc::new(
             Listing::read(self, if self.describing { Depth::Session } else { pg_catalog::depth(&named) }).await?,
         );

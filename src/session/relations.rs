@@ -33,7 +33,7 @@ impl Planner {
         }
         let (snapshot, schema_id) = self.snapshot(&table, relation.as_of.as_ref(), parameters).await?;
         match kind {
-            Some(kind) => kind.provider(&table, snapshot, &self.time_zone()).await,
+            Some(kind) => kind.provider(&table, snapshot.filter(|_| !self.describing), &self.time_zone()).await,
             None => Ok(Arc::new(Provider::new(
                 Scan::new(&self.services.engine, &table)?,
                 snapshot.cloned(),

@@ -65,7 +65,7 @@ pub enum Change {
     CreateTable(NewTable),
     Insert {
         table: Vec<String>,
-        insert: ast::Insert,
+        insert: Box<ast::Insert>,
     },
     DropTable {
         name: Vec<String>,
@@ -77,7 +77,7 @@ pub enum Change {
         properties: BTreeMap<String, Option<String>>,
     },
     CreateUser(User),
-    ChangeUser {
+    AlterOrDropUser {
         name: String,
         change: UserChange,
         if_exists: bool,
@@ -103,8 +103,8 @@ impl Change {
             Self::DropTable { .. } => "DROP TABLE",
             Self::SetProperties { .. } => "ALTER TABLE",
             Self::CreateUser(_) => "CREATE ROLE",
-            Self::ChangeUser { change: UserChange::Drop, .. } => "DROP ROLE",
-            Self::ChangeUser { .. } => "ALTER ROLE",
+            Self::AlterOrDropUser { change: UserChange::Drop, .. } => "DROP ROLE",
+            Self::AlterOrDropUser { .. } => "ALTER ROLE",
         }
     }
 }

@@ -11,7 +11,7 @@ use super::{Commit, Table};
 use crate::catalog::{PATH_PROPERTIES, Source, TableName, folders};
 use crate::config::CatalogKind;
 use crate::error::{Context, Kind, Result, err};
-use crate::format::metadata::{self, Metadata};
+use crate::format::metadata::{self, Metadata, parse_setting};
 use crate::format::update::{Change, Update};
 use crate::job::Job;
 use crate::storage::{Location, Storage};
@@ -106,6 +106,11 @@ pub async fn drop_table(table: &Table) -> Result<()> {
 }
 
 fn check_properties(properties: &BTreeMap<String, String>) -> Result<()> {
+    // With a wrong value in one of these, no later statement could commit to mend it.
+    parse_setting::<bool>(properties, "icewright.shortcut")?;
+    if properties.contains_key("encryption.key-id") {
+        return Err(err!(Unsupported, "Icewright does not write encrypted tables"));
+    }
     match properties.keys().find(|name| PATH_PROPERTIES.contains(&name.as_str()) || *name == "location") {
         Some(name) => Err(err!(Denied, "the property {name} chooses a folder, so no statement may set it")),
         None => Ok(()),

@@ -46,18 +46,20 @@ async fn write_and_commit(
         rows += files.iter().map(|file| file.records).sum::<u64>();
         snapshot.add(table, files.into_iter().map(|file| Entry::added(spec_id, file, None)).collect()).await?;
     }
+    if rows == 0 {
+        return Ok(0);
+    }
     let mut commit = Commit::new(job, table);
-    while rows > 0 {
+    loop {
         let base = commit.base().await?;
         if base.metadata.format_version != metadata.format_version {
             return Err(err!(Conflict, "the format version of {table} changed meanwhile"));
         }
         let change = snapshot.finish(&base, MAIN, base.head_manifests(MAIN).await?, job.clock.now_ms()).await?;
         if commit.send(&base, &change).await? {
-            break;
+            return Ok(rows);
         }
     }
-    Ok(rows)
 }
 
 /// Writes one small Parquet file.

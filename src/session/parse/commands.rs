@@ -32,7 +32,7 @@ pub fn parse(tokens: &[TokenWithSpan]) -> Result<Option<Statement>> {
         ["release", _, ..] => Statement::Ignored("RELEASE"),
         ["unlisten", _] => Statement::Ignored("UNLISTEN"),
         ["use", _, ..] => {
-            let mut name = parser(&tokens[1..]);
+            let mut name = parser(tokens[1..].to_vec());
             Statement::Use(name.name().and_then(|parts| name.end().map(|()| parts))?)
         }
         ["set", "transaction", ..] | ["set", "session", "characteristics", ..] => Statement::Ignored("SET"),

@@ -114,7 +114,7 @@ fn insert(parser: &mut Parser) -> Result<Change> {
     if let SetExpr::Values(values) = &mut *source.body {
         values.rows.iter_mut().flat_map(|row| &mut row.content).for_each(keep_digits);
     }
-    Ok(Change::Insert { table, insert: ast::Insert { source: Some(source), ..insert } })
+    Ok(Change::Insert { table, insert: Box::new(ast::Insert { source: Some(source), ..insert }) })
 }
 
 /// A number with a fraction is read as its column's type, from text. As a double first, it would lose digits.

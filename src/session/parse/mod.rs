@@ -86,8 +86,8 @@ impl Words for Parser<'_> {
     }
 }
 
-fn parser(tokens: &[TokenWithSpan]) -> Parser<'static> {
-    Parser::new(&GenericDialect).with_tokens_with_locations(tokens.to_vec())
+fn parser(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
+    Parser::new(&GenericDialect).with_tokens_with_locations(tokens)
 }
 
 impl Unparsed {
@@ -96,11 +96,13 @@ impl Unparsed {
     }
 
     pub fn parse(self) -> Result<Statement> {
-        check_words(self.0.iter().map(|token| &token.token))?;
+        tokens::limited_parts(&self.0)
+            .into_iter()
+            .try_for_each(|part| check_words(part.iter().map(|token| &token.token)))?;
         if let Some(statement) = commands::parse(&self.0)? {
             return Ok(statement);
         }
-        statement(&mut Parser::new(&GenericDialect).with_tokens_with_locations(tokens::simplify(self.0)?))
+        statement(&mut parser(tokens::simplify(self.0)?))
     }
 }
 

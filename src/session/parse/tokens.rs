@@ -1,5 +1,7 @@
 //! Spellings that the parser lacks, turned into ones that it has.
 
+use std::collections::VecDeque;
+
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::{is_word, parser};
@@ -8,37 +10,58 @@ use crate::error::Result;
 /// `t VERSION AS OF x` becomes `t("version as of" => x)`.
 pub const AS_OF_VERSION: &str = "version as of";
 pub const AS_OF_TIMESTAMP: &str = "timestamp as of";
+/// The expression after `AS OF` must end within this many tokens.
+const AS_OF_TOKENS: usize = 200;
 
+/// From the end, so that a clause inside another one's expression is already done.
 pub fn simplify(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
-    // From the end, so that a clause inside another one's expression is already done.
-    for at in (0..tokens.len()).rev() {
-        let ahead: Vec<&Token> = tokens[at..].iter().take(6).map(|token| &token.token).collect();
-        match ahead[..] {
-            [operator, Token::LParen, schema, Token::Period, _, Token::RParen]
-                if is_word(operator, "operator") && is_word(schema, "pg_catalog") =>
+    let mut done = VecDeque::with_capacity(tokens.len());
+    while let Some(token) = tokens.pop() {
+        let ahead: [&Token; 5] =
+            std::array::from_fn(|at| done.get(at).map_or(&Token::EOF, |next: &TokenWithSpan| &next.token));
+        let clause = ["version", "system_version", "timestamp", "system_time"]
+            .iter()
+            .position(|word| is_word(&token.token, word));
+        match (ahead, clause) {
+            ([Token::LParen, schema, Token::Period, _, Token::RParen], _)
+                if is_word(&token.token, "operator") && is_word(schema, "pg_catalog") =>
             {
-                let bare = tokens[at + 4].clone();
-                tokens.splice(at..at + 6, [bare]);
+                done.drain(..3);
+                done.remove(1);
             }
-            [kind, first, second, ..] if is_word(first, "as") && is_word(second, "of") => {
-                let argument = match ["version", "system_version", "timestamp", "system_time"]
-                    .iter()
-                    .position(|word| is_word(kind, word))
-                {
-                    Some(0 | 1) => AS_OF_VERSION,
-                    Some(_) => AS_OF_TIMESTAMP,
-                    None => continue,
-                };
-                let mut value = parser(&tokens[at + 3..]);
+            ([first, second, ..], Some(clause)) if is_word(first, "as") && is_word(second, "of") => {
+                done.drain(..2);
+                let mut value = parser(done.iter().take(AS_OF_TOKENS).cloned().collect());
                 value.parse_expr()?;
-                tokens.insert((at + 3 + value.index()).min(tokens.len()), TokenWithSpan::wrap(Token::RParen));
-                let opening =
-                    [Token::LParen, Token::make_word(argument, Some('"')), Token::RArrow].map(TokenWithSpan::wrap);
-                let start = at - usize::from(at > 0 && is_word(&tokens[at - 1].token, "for"));
-                tokens.splice(start..at + 3, opening);
+                done.insert(value.index().min(done.len()), TokenWithSpan::wrap(Token::RParen));
+                let argument = Token::make_word(if clause < 2 { AS_OF_VERSION } else { AS_OF_TIMESTAMP }, Some('"'));
+                [Token::RArrow, argument, Token::LParen]
+                    .into_iter()
+                    .for_each(|token| done.push_front(TokenWithSpan::wrap(token)));
+                tokens.pop_if(|before| is_word(&before.token, "for"));
             }
+            _ => done.push_front(token),
+        }
+    }
+    Ok(done.into())
+}
+
+/// The parts of a statement that the limit on words holds for: each row of `INSERT … VALUES`, or else the whole.
+pub fn limited_parts(tokens: &[TokenWithSpan]) -> Vec<&[TokenWithSpan]> {
+    let inserts = tokens.first().is_some_and(|first| is_word(&first.token, "insert"));
+    let Some(values) = tokens.iter().position(|token| is_word(&token.token, "values")).filter(|_| inserts) else {
+        return vec![tokens];
+    };
+    let (mut parts, mut start, mut depth) = (Vec::new(), 0, 0_usize);
+    for (at, token) in tokens.iter().enumerate().skip(values + 1) {
+        match (&token.token, depth) {
+            (Token::LParen, _) => depth += 1,
+            (Token::RParen, 1..) => depth -= 1,
+            (Token::Comma, 0) => parts.push(&tokens[std::mem::replace(&mut start, at)..at]),
+            (_, 0) => return vec![tokens],
             _ => {}
         }
     }
-    Ok(tokens)
+    parts.push(&tokens[start..]);
+    parts
 }

@@ -41,9 +41,9 @@ pub fn parse(parser: &mut Parser) -> Result<Option<Change>> {
             return Err(err!(BadValue, "a user's name has 1 to {MAX_NAME_BYTES} bytes and no control character"));
         }
         ("create", Some(secret), _) => Change::CreateUser(User { name, secret, admin: admin == Some(true) }),
-        ("drop", None, None) => Change::ChangeUser { name, change: UserChange::Drop, if_exists },
+        ("drop", None, None) => Change::AlterOrDropUser { name, change: UserChange::Drop, if_exists },
         ("alter", secret, _) if secret.is_some() || admin.is_some() => {
-            Change::ChangeUser { name, change: UserChange::Alter { secret, admin }, if_exists }
+            Change::AlterOrDropUser { name, change: UserChange::Alter { secret, admin }, if_exists }
         }
         _ => return Err(usage()),
     }))

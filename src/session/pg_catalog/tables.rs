@@ -102,7 +102,7 @@ pub const TABLES: &[CatalogTable] = &[
         depth: Depth::Session,
         columns: "oid:oid proname pronamespace:oid pronargs:int2 pronargdefaults:int2 proargtypes proallargtypes:oid[] proargmodes:text[] \
                   proargnames:text[] proowner:oid=10 prolang:oid=12 prokind=p prosecdef:bool=false proisstrict:bool=false \
-                  proretset:bool=true provolatile=v prorettype:oid=2249 prosrc= proconfig:text[] proacl:text[]",
+                  proretset:bool=true provolatile=v proparallel=u prorettype:oid=2249 prosrc= proconfig:text[] proacl:text[]",
         rows: |_| routines().map(procedure).collect(),
     },
     CatalogTable {

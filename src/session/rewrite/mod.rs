@@ -3,6 +3,7 @@
 mod empty;
 mod names;
 mod postgres;
+mod time_format;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::ControlFlow;
@@ -18,6 +19,7 @@ pub use postgres::select_of;
 use super::evaluate::each_expression;
 use super::parse::{AS_OF_TIMESTAMP, AS_OF_VERSION, normal};
 use super::pg_catalog;
+use crate::error::{Error, Result};
 
 #[derive(Debug)]
 pub struct AsOf {
@@ -50,7 +52,7 @@ struct Rewriter {
     reads_catalog: bool,
 }
 
-pub fn rewrite(statement: &mut Statement, catalog: &str) -> Named {
+pub fn rewrite(statement: &mut Statement, catalog: &str) -> Result<Named> {
     let mut rewriter = Rewriter { catalog: catalog.to_owned(), ..Default::default() };
     each_expression(statement, &mut |expr| {
         if let Expr::CompoundIdentifier(parts) = expr
@@ -59,13 +61,15 @@ pub fn rewrite(statement: &mut Statement, catalog: &str) -> Named {
             rewriter.columns.entry(normal(qualifier)).or_default().insert(normal(column));
         }
     });
-    let _ = statement.visit(&mut rewriter);
+    if let ControlFlow::Break(error) = statement.visit(&mut rewriter) {
+        return Err(error);
+    }
     each_expression(statement, &mut |expr| {
         if let Expr::Function(function) = expr {
             rewriter.named.functions.insert(parts(&function.name).concat());
         }
     });
-    rewriter.named
+    Ok(rewriter.named)
 }
 
 /// The clause that the parser was given in the form of an argument.
@@ -110,9 +114,9 @@ impl Rewriter {
 }
 
 impl VisitorMut for Rewriter {
-    type Break = ();
+    type Break = Error;
 
-    fn pre_visit_statement(&mut self, statement: &mut Statement) -> ControlFlow<()> {
+    fn pre_visit_statement(&mut self, statement: &mut Statement) -> ControlFlow<Error> {
         if let Statement::Insert(insert) = statement
             && let TableObject::TableName(name) = &mut insert.table
         {
@@ -121,24 +125,24 @@ impl VisitorMut for Rewriter {
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         let names = query.with.iter().flat_map(|with| &with.cte_tables).map(|table| normal(&table.alias.name));
         self.common_tables.push(names.collect());
         ControlFlow::Continue(())
     }
 
-    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         self.common_tables.pop();
         empty::fold_query(query);
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         self.column_names.push(names::of(select));
         ControlFlow::Continue(())
     }
 
-    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         names::apply(select, self.column_names.pop().unwrap_or_default(), self.reads_catalog);
         if self.reads_catalog {
             empty::fold_select(select);
@@ -146,7 +150,7 @@ impl VisitorMut for Rewriter {
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         let TableFactor::Table { name, args, alias, .. } = factor else { return ControlFlow::Continue(()) };
         let (parts, as_of) = (parts(name), args.as_ref().and_then(as_of));
         let last = parts.last().cloned().unwrap_or_default();
@@ -169,12 +173,10 @@ impl VisitorMut for Rewriter {
         ControlFlow::Continue(())
     }
 
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         if self.reads_catalog {
             empty::fold_expr(expr);
         }
-        postgres::rewrite(expr, self.reads_catalog);
-
-        ControlFlow::Continue(())
+        postgres::rewrite(expr, self.reads_catalog).map_or_else(ControlFlow::Break, ControlFlow::Continue)
     }
 }

@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
+use crate::error::Result;
 use crate::session::parse::normal;
 
 /// A double keeps any number of this many digits.
@@ -152,7 +153,24 @@ fn aggregate_one_row(query: &mut Query) {
     }
 }
 
-pub fn rewrite(expr: &mut Expr, reads_catalog: bool) {
+fn rewrite_function(function: &mut Function) -> Result<()> {
+    let name = match &super::parts(&function.name)[..] {
+        [schema, name] if schema == "pg_catalog" => {
+            function.name = Ident::new(name).into();
+            name.clone()
+        }
+        parts => parts.join("."),
+    };
+    if let ("to_char" | "to_date" | "to_timestamp", FunctionArguments::List(list)) = (name.as_str(), &mut function.args)
+        && let [_, FunctionArg::Unnamed(FunctionArgExpr::Expr(format))] = &mut list.args[..]
+        && let Some(pattern) = text_of(format).filter(|pattern| !pattern.contains('%'))
+    {
+        *format = text(&super::time_format::translate(pattern)?);
+    }
+    Ok(())
+}
+
+pub fn rewrite(expr: &mut Expr, reads_catalog: bool) -> Result<()> {
     let replacement = match expr {
         Expr::Collate { expr, collation }
             if ["default", "c"]
@@ -166,13 +184,7 @@ pub fn rewrite(expr: &mut Expr, reads_catalog: bool) {
         Expr::CompoundIdentifier(parts) if parts.len() == 3 && normal(&parts[0]) == "pg_catalog" => {
             Some(Expr::CompoundIdentifier(parts[1..].to_vec()))
         }
-        Expr::Function(function)
-            if let [schema, name] = &super::parts(&function.name)[..]
-                && schema == "pg_catalog" =>
-        {
-            function.name = Ident::new(name).into();
-            None
-        }
+        Expr::Function(function) => return rewrite_function(function),
         Expr::Value(literal) => match &literal.value {
             Value::Number(digits, _) => long_decimal(digits),
             _ => None,
@@ -202,4 +214,5 @@ pub fn rewrite(expr: &mut Expr, reads_catalog: bool) {
         _ => None,
     };
     replacement.into_iter().for_each(|replacement| *expr = replacement);
+    Ok(())
 }
