@@ -11,6 +11,7 @@ from pyiceberg.io.pyarrow import _dataframe_to_data_files
 from pyiceberg.partitioning import PartitionField, PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
+from pyiceberg.table.statistics import StatisticsFile
 from pyiceberg.transforms import DayTransform
 from pyiceberg.types import DecimalType, LongType, NestedField, StringType, TimestamptzType
 from sqlalchemy import text
@@ -19,6 +20,8 @@ from harness.calls import ago
 from harness.lake import Lake, files_on_disk, local_path
 
 CONTROL = "sales.vdb_cache_orders"
+WEEKLY = "sales.orders"
+"""The table that the weekly scripts in `sql/` maintain."""
 NOTES = pa.schema({"id": pa.int64(), "note": pa.string()})
 ORDERS = Schema(
     NestedField(1, "id", LongType(), required=True),
@@ -28,6 +31,9 @@ ORDERS = Schema(
 )
 BY_DAY = PartitionSpec(PartitionField(2, 1000, DayTransform(), "placed_at_day"))
 MONDAY = datetime(2025, 3, 3, tzinfo=UTC)
+DAY_MS = 24 * 3600 * 1000
+KEEP_30_DAYS = {"history.expire.max-snapshot-age-ms": str(30 * DAY_MS)}
+KEEP_3_SNAPSHOTS = {"history.expire.min-snapshots-to-keep": "3"}
 
 
 def notes(ids: Iterable[int]) -> pa.Table:
@@ -102,6 +108,20 @@ def snapshot_ids(table: Table) -> list[int]:
     """Oldest first."""
     snapshots = sorted(table.refresh().snapshots(), key=lambda snapshot: snapshot.timestamp_ms)
     return [snapshot.snapshot_id for snapshot in snapshots]
+
+
+def statistics_of(table: Table, snapshot_id: int | None = None) -> StatisticsFile:
+    metadata = table.refresh().metadata
+    (file,) = (
+        f for f in metadata.statistics if f.snapshot_id == (snapshot_id or metadata.current_snapshot_id)
+    )
+    return file
+
+
+def ndv(table: Table, snapshot_id: int | None = None) -> dict[str | None, int]:
+    """The number of distinct values that the statistics give for each column."""
+    blobs, name_of = statistics_of(table, snapshot_id).blob_metadata, table.schema().find_column_name
+    return {name_of(blob.fields[0]): int((blob.properties or {})["ndv"]) for blob in blobs}
 
 
 def state_of(lake: Lake, table: Table | None = None) -> tuple[set[str], set[Path]]:

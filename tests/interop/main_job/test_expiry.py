@@ -8,11 +8,18 @@ import pytest
 from harness.calls import ago, expire, sweep, system
 from harness.lake import data_files, files_on_disk, local_path, reachable_files, rows
 from harness.results import error_of, succeed
-from harness.tables import CONTROL, NOTES, fragmented, neglected, notes, snapshot_ids, with_history
-
-DAY_MS = 24 * 3600 * 1000
-KEEP_30_DAYS = {"history.expire.max-snapshot-age-ms": str(30 * DAY_MS)}
-KEEP_3_SNAPSHOTS = {"history.expire.min-snapshots-to-keep": "3"}
+from harness.tables import (
+    CONTROL,
+    DAY_MS,
+    KEEP_3_SNAPSHOTS,
+    KEEP_30_DAYS,
+    NOTES,
+    fragmented,
+    neglected,
+    notes,
+    snapshot_ids,
+    with_history,
+)
 
 
 @pytest.mark.parametrize(

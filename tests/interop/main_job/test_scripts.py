@@ -11,7 +11,7 @@ from harness.lake import Lake, data_files, rows
 from harness.psql import psql
 from harness.results import operations_in
 from harness.server import Server, run
-from harness.tables import CONTROL, break_metadata, fragmented, orphan, snapshot_ids, state_of
+from harness.tables import CONTROL, WEEKLY, break_metadata, fragmented, orphan, snapshot_ids, state_of
 from harness.tools import REPOSITORY
 
 SQL = REPOSITORY / "sql"
@@ -97,6 +97,7 @@ def test_the_four_example_calls_do_what_their_arguments_say(lake, example):
 @pytest.mark.parametrize("script", sorted(path.name for path in SQL.glob("*.sql")))
 def test_each_example_script_runs_and_a_dry_run_of_it_changes_nothing(lake, example, script):
     config, test_lake = example
+    fragmented(lake, WEEKLY)
     before = state_of(lake), state_of(test_lake)
 
     done = run(lake.data_dir, "-f", str(SQL / script), "--dry-run", config=config)

@@ -10,24 +10,11 @@ from harness.calls import ago, expire, remove_orphans, sweep, system
 from harness.delete_files import commit_deletes, equality_deletes
 from harness.lake import age, files_on_disk, local_path, reachable_files
 from harness.results import succeed
-from harness.tables import CONTROL, fragmented, notes, snapshot_ids
+from harness.tables import CONTROL, fragmented, ndv, notes, snapshot_ids, statistics_of
 
 COMPACT_THETA_FAMILY = 3
 # DataSketches stores a hash of its seed, and readers refuse any but the default seed's.
 DEFAULT_SEED_HASH = 0x93CC
-
-
-def statistics_of(table, snapshot_id=None):
-    metadata = table.refresh().metadata
-    (file,) = (
-        f for f in metadata.statistics if f.snapshot_id == (snapshot_id or metadata.current_snapshot_id)
-    )
-    return file
-
-
-def ndv(table, snapshot_id=None):
-    blobs = statistics_of(table, snapshot_id).blob_metadata
-    return {table.schema().find_column_name(blob.fields[0]): int(blob.properties["ndv"]) for blob in blobs}
 
 
 def test_each_column_gets_a_theta_sketch_and_a_sane_ndv(lake, server, format_version):

@@ -1,0 +1,113 @@
+"""A user who is not an administrator can read everything, and gets 42501 on every route to a change."""
+
+import psycopg
+import pytest
+
+from harness.calls import CACHE_TABLES, ICEBERG_VIEWS
+from harness.tables import CONTROL, snapshot_ids
+from statements.dialects import DDL, TRINO_AND_DELTA, table_procedures
+
+USERS = [
+    "CREATE USER eve PASSWORD 'secret' ADMIN",
+    "ALTER USER reader ADMIN",
+    "ALTER USER admin PASSWORD 'secret'",
+    "DROP USER reader",
+]
+
+
+@pytest.fixture
+def reader(idle_server):
+    idle_server.sql("DROP USER IF EXISTS reader", "CREATE USER reader PASSWORD 'secret'")
+    with idle_server.connect(user="reader", password="secret") as connection:
+        yield connection
+
+
+@pytest.fixture
+def calls(idle_server, neglected_lake):
+    """`name(arguments)` of each procedure that `system.procedures` says changes something."""
+    table = neglected_lake[0].load(CONTROL)
+    arguments = table_procedures(snapshot_ids(table)[0]) | {
+        CACHE_TABLES: "",
+        ICEBERG_VIEWS: "",
+        "system.register_table": f"'sales.twin', '{table.metadata_location}'",
+        "system.cancel_job": "1",
+    }
+    listed = idle_server.sql("SELECT name FROM system.procedures WHERE changes_tables")
+    assert {row["name"] for row in listed} | {"system.cancel_job"} == set(arguments)
+    return [f"{name}({given})" for name, given in arguments.items()]
+
+
+def sqlstate_of(connection, statement, **options):
+    try:
+        connection.execute(statement, **options)
+    except psycopg.Error as error:
+        return error.sqlstate
+
+
+@pytest.mark.parametrize("prepare", [False, True], ids=["simple", "prepared"])
+@pytest.mark.parametrize("route", ["CALL {}", "SELECT * FROM {}"])
+def test_no_procedure_that_changes_anything_can_be_called(reader, calls, route, prepare):
+    assert {
+        call: sqlstate_of(reader, route.format(call), prepare=prepare) for call in calls
+    } == dict.fromkeys(calls, "42501")
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        "SELECT 1; CALL {}",
+        "SELECT count(*) FROM {}",
+        "SELECT * FROM (SELECT * FROM {}) AS result",
+        "WITH result AS (SELECT * FROM {}) SELECT * FROM result",
+        "SELECT EXISTS (SELECT * FROM {})",
+        f"SELECT * FROM system.ancestors_of('{CONTROL}') AS a, {{}} AS b",
+        "DECLARE c CURSOR FOR SELECT * FROM {}; FETCH 1 FROM c",
+        "EXPLAIN ANALYZE SELECT * FROM {}",
+    ],
+)
+def test_a_query_around_such_a_procedure_does_not_run_it(reader, calls, route):
+    assert {sqlstate_of(reader, route.format(call)) for call in calls} <= {"42501", "0A000"}
+
+
+@pytest.mark.parametrize("prepare", [False, True], ids=["simple", "prepared"])
+def test_no_statement_changes_a_table_or_a_user(reader, prepare):
+    statements = [*TRINO_AND_DELTA, *DDL, *USERS]
+    assert {s: sqlstate_of(reader, s, prepare=prepare) for s in statements} == dict.fromkeys(
+        statements, "42501"
+    )
+
+
+@pytest.mark.parametrize(
+    "setting", ["SET ROLE admin", "SET SESSION AUTHORIZATION admin", "SET is_superuser = on", "DISCARD ALL"]
+)
+def test_no_setting_makes_an_administrator(reader, setting):
+    sqlstate_of(reader, setting)
+    assert sqlstate_of(reader, f"OPTIMIZE {CONTROL}") == "42501"
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        f"SELECT * FROM {CONTROL}",
+        f"SELECT * FROM {CONTROL}.files TIMESTAMP AS OF now()",
+        f"EXPLAIN ANALYZE SELECT * FROM {CONTROL}",
+        f"CALL system.ancestors_of('{CONTROL}')",
+        f"SELECT * FROM system.ancestors_of('{CONTROL}') JOIN {CONTROL}.refs USING (snapshot_id) LIMIT 1",
+        "SELECT * FROM system.procedures",
+        "SELECT * FROM system.table_health",
+        "SELECT count(*) FROM system.jobs",
+    ],
+)
+def test_reading_is_allowed(reader, query):
+    assert reader.execute(query).fetchall()
+
+
+@pytest.mark.parametrize("demotion", ["ALTER USER reader NOADMIN", "DROP USER reader"])
+def test_a_demotion_reaches_an_open_connection_and_what_it_has_prepared(idle_server, reader, demotion):
+    harmless = f"CALL system.expire_snapshots('{CONTROL}', retain_last => 10)"
+    idle_server.sql("ALTER USER reader ADMIN")
+    assert sqlstate_of(reader, harmless, prepare=True) is None
+
+    idle_server.sql(demotion)
+
+    assert sqlstate_of(reader, harmless, prepare=True) == "42501"
