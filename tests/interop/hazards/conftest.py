@@ -1,4 +1,4 @@
-"""One Spark for all hazards. Each test gets a server and a catalog, or a schema, of its own."""
+"""Each test gets a server and a catalog, or a schema, of its own."""
 
 import uuid
 from collections.abc import Iterator
@@ -8,34 +8,8 @@ import pytest
 
 from harness.proxy import Proxy
 from harness.server import Server, data_source
-from harness.spark import catalog_settings, jdbc_catalog, start_spark
+from harness.spark import catalog_settings, jdbc_catalog
 from hazards.table import Catalog
-
-# Thousands of tiny queries: compiling and re-planning each would cost more than running it.
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
-QUICK_QUERIES = {
-    "spark.sql.adaptive.enabled": "false",
-    "spark.sql.codegen.wholeStage": "false",
-    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
-    "spark.sql.artifact.isolation.enabled": "false",
-    "spark.sql.ui.explainMode": "simple",
-    "spark.broadcast.blockSize": "128k",
-    "spark.broadcast.compress": "false",
-}
-# So that the rows of one statement share a file, and a delete leaves a delete file.
-ONE_TASK = {"spark.sql.leafNodeDefaultParallelism": "1", "spark.sql.shuffle.partitions": "1"}
-
-
-@pytest.fixture(scope="session")
-def spark(tmp_path_factory):
-    with start_spark(
-        {},
-        scratch=tmp_path_factory.mktemp("spark"),
-        extra_jars=["iceberg-aws-bundle"],
-        java_options=QUICK_JVM,
-        settings=QUICK_QUERIES | ONE_TASK,
-    ) as session:
-        yield session
 
 
 @pytest.fixture

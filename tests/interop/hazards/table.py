@@ -51,6 +51,11 @@ class Catalog:
         )
         return table
 
+    def create_as(self, name: str, query: str) -> "Table":
+        table = Table(self, name)
+        table.sql(f"CREATE TABLE $t USING iceberg AS {query}")
+        return table
+
 
 @dataclass(frozen=True)
 class Table:

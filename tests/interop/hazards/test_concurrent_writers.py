@@ -1,8 +1,10 @@
 """Writers commit between a rewrite's plan and its commit. They win, and no deleted row comes back."""
 
+import psycopg
 import pytest
 
-from hazards.checker import interleaved
+from harness.proxy import Response
+from hazards.checker import interleaved, unchanged
 from hazards.java_api import delete_by_equality
 from hazards.table import EQUALITY_DELETES, MERGE_ON_READ, REMOVALS, V3, options
 
@@ -178,3 +180,108 @@ def test_a_tag_made_during_an_expiry_commit_is_reported_and_keeps_its_files(rest
 
     assert status == 1 and 'the ref "late"' in details, details
     assert files <= table.on_disk()
+
+
+def two_files_of_an_old_spec(catalog, properties=MERGE_ON_READ):
+    """A rewrite splits their rows between the partitions of the new spec."""
+    table = catalog.create(partitioned_by="truncate(10, id)", properties=properties)
+    table.insert("(0, 'a'), (1, 'b'), (2, 'a')", "(3, 'b'), (4, 'a'), (5, 'b')")
+    table.alter("REPLACE PARTITION FIELD truncate(10, id) WITH v")
+    return table
+
+
+@pytest.mark.parametrize(
+    ("properties", "delete"),
+    [
+        (MERGE_ON_READ, lambda table: table.delete("id = 2")),
+        (V3, lambda table: table.delete("id = 2")),
+        # It applies only within the old spec's partition, which the output has left.
+        (MERGE_ON_READ, lambda table: delete_by_equality(table, "id_trunc=0", spec_id=0, id=[2])),
+    ],
+    ids=["position", "vector", "equality"],
+)
+def test_a_delete_holds_during_a_rewrite_into_another_spec(rest, proxy, properties, delete):
+    table = two_files_of_an_old_spec(rest, properties)
+
+    with interleaved(table, proxy, lambda: delete(table)):
+        table.call("rewrite_data_files", options(rewrite_all=True))
+
+    assert table.ids() == [0, 1, 3, 4, 5]
+    assert [file["spec_id"] for file in table.files()] == [1, 1]
+
+
+@pytest.mark.parametrize("during", [False, True], ids=["before", "during"])
+def test_an_equality_delete_of_the_new_spec_does_not_reach_rows_that_move_into_it(rest, proxy, during):
+    """It never applied to the old spec's files, though it is newer than they are."""
+    table = two_files_of_an_old_spec(rest)
+
+    def delete():
+        delete_by_equality(table, "v=a", id=[2])
+
+    if not during:
+        delete()
+    with interleaved(table, proxy, delete) if during else unchanged(table):
+        table.call("rewrite_data_files", options(rewrite_all=True))
+
+    assert table.ids() == list(range(6))
+
+
+@pytest.mark.parametrize("order", [[], ["sort_order => 'id DESC'"]], ids=["binpack", "sort"])
+def test_an_equality_delete_holds_when_the_output_takes_a_new_sequence_number(rest, proxy, order):
+    table = two_files(rest)
+    settings = options(rewrite_all=True, use_starting_sequence_number=False)
+
+    with interleaved(table, proxy, lambda: delete_by_equality(table, id=[2])):
+        table.call("rewrite_data_files", settings, *order)
+
+    assert table.ids() == [0, 1, 3, 4, 5]
+    assert table.file_counts() == (1, 0)
+
+
+@pytest.mark.parametrize("version", ["2", "3"])
+@pytest.mark.parametrize("rival", ["delete", "compaction", "delete_rewrite", "rollback"])
+def test_a_rewrite_of_position_deletes_leaves_the_rows_as_the_other_writer_did(rest, proxy, version, rival):
+    table = two_files(rest, MERGE_ON_READ | {"write.delete.granularity": "partition"})
+    table.delete("id IN (0, 3)")
+    before_last_delete = table.head
+    table.delete("id = 1")
+    table.set({"format-version": version})
+    everything = options(rewrite_all=True)
+
+    def roll_back_and_append():
+        table.spark_call("rollback_to_snapshot", f"snapshot_id => {before_last_delete}")
+        # Else the rewrite would be the first commit in format v3, which gives the rows their ids.
+        table.insert("(6, 'v6')")
+
+    write = {
+        "delete": lambda: table.delete("id = 4"),
+        "compaction": lambda: table.spark_call("rewrite_data_files", everything),
+        "delete_rewrite": lambda: table.spark_call("rewrite_position_delete_files", everything),
+        "rollback": roll_back_and_append,
+    }[rival]
+
+    with interleaved(table, proxy, write):
+        table.call("rewrite_position_delete_files", everything)
+
+    assert table.ids() == {"delete": [2, 5], "rollback": [1, 2, 4, 5, 6]}.get(rival, [2, 4, 5])
+
+
+def test_partial_progress_keeps_what_it_committed_when_the_catalog_rejects_a_commit(rest, proxy):
+    table = rest.create(partitioned_by="v")
+    table.insert("(1, 'a'), (2, 'b')", "(3, 'a'), (4, 'b')")
+    settings = {"rewrite-all": True, "partial-progress.enabled": True}
+
+    def reject_one_commit():
+        proxy.on_commit(lambda request, forward: Response.error(400, "BadRequestException"))
+
+    with unchanged(table):
+        reject_one_commit()
+        with pytest.raises(psycopg.Error, match="injected"):
+            table.call(
+                "rewrite_data_files", options(**settings, **{"partial-progress.max-failed-commits": 0})
+            )
+        reject_one_commit()
+        (result,) = table.call("rewrite_data_files", options(**settings))
+
+    assert result["added_data_files_count"] == 1 and result["failed_data_files_count"] > 0
+    assert any(notice.startswith("WARNING") for notice in rest.server.notices)

@@ -15,7 +15,7 @@ from harness.lake import files_on_disk
 from harness.proxy import pass_through
 from hazards.checker import unchanged
 from hazards.java_api import delete_by_equality
-from hazards.table import MERGE_ON_READ
+from hazards.table import MERGE_ON_READ, options
 
 SNAPSHOTS = 150
 
@@ -36,6 +36,30 @@ def test_equality_deletes_past_the_memory_limit_spill(share_jdbc):
     assert table.ids() == sorted([1, 2, *range(0, 400_000, 101)])
     assert table.file_counts() == (1, 0)
     assert not files_on_disk(lake.server.data_dir / "swap")
+
+
+@pytest.mark.parametrize("order", ["n", "zorder(n, id)"])
+def test_a_sort_past_the_memory_limit_spills(share_jdbc, order):
+    """The rows take 100 MiB in memory and almost nothing on disk. A sort always gets 32 MiB."""
+    lake = share_jdbc(config="memory_mb = 1")
+    table = lake.create_as(
+        "t", "SELECT id, hash(id) AS n, repeat('x', 1000) || id % 7 AS v FROM range(100000)"
+    )
+    digest = "SELECT count(*), bit_xor(xxhash64(*)) FROM $t"
+    before, swap = table.sql(digest), lake.server.data_dir / "swap"
+    swap.mkdir(exist_ok=True)
+    os.utime(swap, (0, 0))
+
+    table.call("rewrite_data_files", f"sort_order => '{order}'", options(rewrite_all=True, verify="checksum"))
+
+    assert swap.stat().st_mtime > 0, "nothing was made in the swap folder"
+    assert not files_on_disk(swap)
+    assert table.sql(digest) == before
+    (path,) = table.paths()
+    keys = pq.read_table(path, columns=["n"])["n"].to_pylist()
+    # On the curve, the bits of `n` above those of `id` decide first.
+    leading = keys if order == "n" else [key >> 17 for key in keys]
+    assert leading == sorted(leading)
 
 
 def test_an_equality_delete_over_every_partition_is_read_once(s3_lake, s3_proxy, minio, bucket):
