@@ -14,12 +14,19 @@ impl Clock {
     }
 
     pub fn now(self) -> DateTime<Utc> {
-        Utc::now() + self.offset
+        Utc::now() + self.offset + test_offset()
     }
 
     pub fn now_ms(self) -> i64 {
         self.now().timestamp_millis()
     }
+}
+
+/// A debug build adds the milliseconds in the file that this names, so that tests can move a running server's time.
+fn test_offset() -> TimeDelta {
+    let file = cfg!(debug_assertions).then(|| std::env::var_os("ICEWRIGHT_TEST_CLOCK")).flatten();
+    let read = |file| TimeDelta::try_milliseconds(std::fs::read_to_string(file).ok()?.trim().parse().ok()?);
+    file.and_then(read).unwrap_or_default()
 }
 
 pub const HOUR_MS: i64 = 3_600_000;

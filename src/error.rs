@@ -46,6 +46,9 @@ pub enum Kind {
     TooLarge,
     Busy,
     OutOfMemory,
+    DiskFull,
+    /// A setting that is not a session's to change.
+    FixedSetting,
     Config,
     /// A catalog or the state database did not answer as it should.
     Service,
@@ -89,6 +92,8 @@ impl Kind {
             Self::Stopping => "57P01",
             Self::Limit | Self::TooLarge => "54000",
             Self::OutOfMemory => "53200",
+            Self::DiskFull => "53100",
+            Self::FixedSetting => "55P02",
             Self::Config => "F0000",
             Self::Service => "58000",
             Self::Io => "58030",

@@ -14,8 +14,10 @@ mod job;
 #[cfg(test)]
 mod library_gaps;
 mod maintenance;
+mod policy;
 mod procedure;
 mod server;
+mod services;
 mod session;
 mod state;
 mod storage;

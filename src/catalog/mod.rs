@@ -1,5 +1,6 @@
 //! Data sources: listing, loading and committing tables, and which of them are somebody else's.
 
+mod fabric;
 mod rest;
 mod source;
 mod sql;

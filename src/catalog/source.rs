@@ -1,14 +1,16 @@
 //! A configured data source, and the set of them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
+use super::fabric::{Fabric, Shortcuts};
 use super::rest::RestCatalog;
 use super::sql::SqlCatalog;
 use super::{Catalog, Stored, TableName};
 use crate::config::{CatalogKind, Config, SourceConfig};
 use crate::error::{Context, Kind, Result, err};
+use crate::job::lock;
 use crate::storage::Storage;
 
 pub struct Source {
@@ -16,6 +18,8 @@ pub struct Source {
     pub catalog: Arc<dyn Catalog>,
     control_tables: GlobSet,
     shortcuts: GlobSet,
+    /// With its last answer.
+    fabric: Option<(Fabric, Mutex<Result<Shortcuts>>)>,
 }
 
 impl std::fmt::Debug for Source {
@@ -49,15 +53,41 @@ impl Source {
     pub fn new(config: SourceConfig, catalog: Arc<dyn Catalog>) -> Result<Self> {
         let control_tables = globs(&config.control_tables).context(|| "control_tables")?;
         let shortcuts = globs(&config.shortcuts).context(|| "shortcuts")?;
-        Ok(Self { config, catalog, control_tables, shortcuts })
+        let unread = || Mutex::new(Err(err!(Internal, "Fabric's shortcuts have not been listed")));
+        let fabric = config.fabric.as_ref().map(Fabric::new).transpose()?.map(|fabric| (fabric, unread()));
+        Ok(Self { config, catalog, control_tables, shortcuts, fabric })
     }
 
     pub fn is_control_table(&self, name: &TableName) -> bool {
         self.control_tables.is_match(name.to_string())
     }
 
-    pub fn is_shortcut(&self, name: &TableName) -> bool {
-        self.shortcuts.is_match(name.to_string())
+    /// How the state database names a table.
+    pub fn key(&self, name: &TableName) -> String {
+        if name.name.is_empty() { format!("{self:?}") } else { format!("{self:?}.{name}") }
+    }
+
+    /// Every statement that changes something asks first. After a failure, no table may be changed.
+    pub async fn list_shortcuts(&self) -> Result<()> {
+        let Some((fabric, last)) = &self.fabric else { return Ok(()) };
+        let listed = fabric.shortcuts().await.context(|| format!("nothing in {self:?} may be changed"));
+        let outcome = listed.as_ref().map(drop).map_err(Clone::clone);
+        *lock(last) = listed;
+        outcome
+    }
+
+    pub async fn list_for_changes(&self) -> Result<Vec<TableName>> {
+        self.list_shortcuts().await?;
+        self.list().await
+    }
+
+    /// Why a table of this name is maintained elsewhere, if it is.
+    pub fn shortcut(&self, name: &TableName) -> Result<Option<&'static str>> {
+        if self.shortcuts.is_match(name.to_string()) {
+            return Ok(Some("it matches the data source's shortcuts"));
+        }
+        let Some((_, last)) = &self.fabric else { return Ok(None) };
+        Ok(lock(last).as_ref().map_err(Clone::clone)?.hold(name).then_some("Microsoft Fabric lists it"))
     }
 
     pub fn check_writable(&self) -> Result<()> {

@@ -30,10 +30,10 @@ pub async fn run(config: &Config) -> Result<bool> {
 }
 
 async fn check(source: &Arc<Source>) -> Result<String> {
-    let names = source.list().await?;
+    let names = source.list_for_changes().await?;
     let control = names.iter().filter(|name| source.is_control_table(name)).count();
     let listed = format!("listed {} ({})", count(names.len(), "table"), count(control, "control table"));
-    let Some(name) = names.iter().find(|name| !source.is_shortcut(name)) else { return Ok(listed) };
+    let Some(name) = names.iter().find(|name| matches!(source.shortcut(name), Ok(None))) else { return Ok(listed) };
     let read = read_table(source, name).await.context(|| format!("{listed}, but cannot read {name}"))?;
     Ok(format!("{listed}, and read {read} of {name}"))
 }

@@ -14,8 +14,8 @@ use super::serve::{chosen_password, psql_command};
 use super::stop_signal;
 use crate::config::Config;
 use crate::error::{Context, Result, err};
-use crate::procedure::Services;
 use crate::server::{Server, create_admin};
+use crate::services::Services;
 use crate::session::ADMIN;
 use crate::storage::{Location, Storage};
 

@@ -14,7 +14,7 @@ use clap::{Args, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-use crate::config::Config;
+use crate::config::{Config, LogFormat};
 use crate::error::{Error, Result};
 
 /// Planning recurses as deep as a statement nests. A stack takes memory only as far as it is used.
@@ -64,7 +64,13 @@ pub fn main() -> ExitCode {
     let level = if matches!(command, Command::Serve(_)) { "icewright=info" } else { "icewright=warn" };
     let filter = EnvFilter::try_from_env("ICEWRIGHT_LOG").unwrap_or_else(|_| level.into());
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
-    log.with_ansi(std::io::stderr().is_terminal()).init();
+    // A config that does not load is reported by the command itself.
+    match &command {
+        Command::Serve(serve) if serve.place.load().is_ok_and(|config| config.log_format == LogFormat::Json) => {
+            log.json().flatten_event(true).init()
+        }
+        _ => log.with_ansi(std::io::stderr().is_terminal()).init(),
+    }
 
     let work = async {
         match command {

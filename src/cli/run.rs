@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Place, print_error, stop_signal};
 use crate::error::{Context, Result};
 use crate::job::Event;
-use crate::procedure::Services;
+use crate::services::Services;
 use crate::session::{Login, Session, Statement, split};
 
 #[derive(Args)]

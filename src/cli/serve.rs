@@ -1,13 +1,18 @@
 //! `icewright serve`.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use clap::Args;
+use futures::FutureExt;
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
 
 use super::{Place, stop_signal};
-use crate::error::Result;
-use crate::procedure::Services;
-use crate::server::{Server, create_admin};
+use crate::error::{Context, Result};
+use crate::policy::scheduler;
+use crate::server::{Server, create_admin, http};
+use crate::services::Services;
 use crate::session::ADMIN;
 
 const PASSWORD_VARIABLE: &str = "ICEWRIGHT_ADMIN_PASSWORD";
@@ -15,7 +20,7 @@ const PASSWORD_VARIABLE: &str = "ICEWRIGHT_ADMIN_PASSWORD";
 #[derive(Args)]
 pub struct Serve {
     #[command(flatten)]
-    place: Place,
+    pub place: Place,
     /// The address to listen on [default: 127.0.0.1:5433]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
@@ -29,8 +34,19 @@ impl Serve {
         if let Some(password) = create_admin(&services.state, chosen_password()).await? {
             println!("The password of {ADMIN} is shown only this once: {password}");
         }
+        let mut background = Vec::new();
+        if let Some(address) = &config.http_listen {
+            let listener =
+                TcpListener::bind(address).await.context(|| format!("http_listen: cannot listen on {address}"))?;
+            println!("Metrics: http://{}/metrics", listener.local_addr()?);
+            background.push(tokio::spawn(http::serve(services.clone(), listener)));
+        }
         println!("Icewright is ready. Connect with:\n  {}", psql_command(server.address()?, &services));
-        server.serve(stop).await;
+        if config.policy_seconds > 0 {
+            background.push(tokio::spawn(scheduler::run(services, Duration::from_secs(config.policy_seconds.into()))));
+        }
+        // The scheduler must start no job once the server has begun to wait for them.
+        server.serve(stop.map(|()| background.iter().for_each(JoinHandle::abort))).await;
         Ok(true)
     }
 }

@@ -20,6 +20,12 @@ pub type Row = Vec<ScalarValue>;
 /// The text that the query requires in some columns. Other rows may be left out.
 pub type Wanted = HashMap<String, String>;
 
+/// `row![a, b]` makes a [`Row`] of whatever turns into a cell.
+macro_rules! row {
+    ($($cell:expr),* $(,)?) => { vec![$(datafusion::common::ScalarValue::from($cell)),*] };
+}
+pub(crate) use row;
+
 /// Each cell is cast to its column's type. A row that ends early is NULL from there on.
 pub fn batch_of(schema: &SchemaRef, rows: &[impl AsRef<[ScalarValue]>]) -> Result<RecordBatch> {
     let column = |(index, field): (usize, &FieldRef)| {

@@ -11,36 +11,39 @@ mod query;
 pub mod scan;
 pub mod sketch;
 mod sort;
+pub mod swap;
 mod transform;
 pub mod write;
 
-use std::path::PathBuf;
 use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
 
 use arrow::array::RecordBatch;
-use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::memory_pool::GreedyMemoryPool;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
-use futures::stream::BoxStream;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
+pub(crate) use computed::row;
 pub use computed::{Computed, Row, Wanted, batch_of};
 pub use function::row_function;
 pub use provider::Provider;
 pub use prune::{Condition, FileFilter};
 pub use query::Environment;
 
+use self::swap::{Swap, SwapRule};
+use crate::config::SwapConfig;
 use crate::error::{Result, err};
+use crate::format::metadata::Metadata;
 
-/// What the sorts, joins and aggregations of all running queries may hold together.
-const QUERY_MEMORY_BYTES: usize = 1 << 30;
-/// Each join of equality deletes, and each sort of rows that are being written, gets one share of `memory_mb`.
+/// The joins of equality deletes, and the sorts of rows that are being written, that a resource group runs at once.
 const MEMORY_SHARES: usize = 2;
 
 pub type Rows = BoxStream<'static, Result<RecordBatch>>;
 
-/// The cores and the memory that all jobs share.
+/// The cores and the memory that the jobs of one resource group share.
 #[derive(Debug, Clone)]
 pub struct Engine {
     pub cores: usize,
@@ -49,28 +52,74 @@ pub struct Engine {
     row_groups: Arc<Semaphore>,
     memory_shares: Arc<Semaphore>,
     share_bytes: usize,
-    swap_dir: PathBuf,
+    most_sort_bytes: usize,
+    pub swap: Swap,
     state: Arc<SessionState>,
 }
 
 impl Engine {
-    pub fn new(memory_bytes: usize, swap_dir: PathBuf) -> Result<Self> {
+    /// That of the default group, whose sorts only the swap settings bound.
+    pub fn new(memory_bytes: usize, swap: SwapConfig) -> Result<Self> {
         let cores = std::thread::available_parallelism()?.get();
-        let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(QUERY_MEMORY_BYTES)));
-        let config = SessionConfig::new().with_create_default_catalog_and_schema(false);
-        let state = SessionStateBuilder::new()
-            .with_default_features()
-            .with_config(config)
-            .with_runtime_env(runtime.build_arc()?);
-        Ok(Self {
-            cores,
-            threads: Arc::new(Semaphore::new(cores)),
-            row_groups: Arc::new(Semaphore::new(cores + 1)),
-            memory_shares: Arc::new(Semaphore::new(MEMORY_SHARES)),
-            share_bytes: memory_bytes / MEMORY_SHARES,
-            swap_dir,
-            state: Arc::new(state.build()),
-        })
+        // A join can swap only if it is planned in partitions, each with a hash table of its own.
+        let mut config =
+            SessionConfig::new().with_create_default_catalog_and_schema(false).with_target_partitions(cores.max(2));
+        for (name, value) in [
+            ("hash_join_single_partition_threshold", "0"),
+            ("hash_join_single_partition_threshold_rows", "0"),
+            ("enable_dynamic_filter_pushdown", "false"),
+        ] {
+            config.options_mut().set(&format!("datafusion.optimizer.{name}"), value)?;
+        }
+        let runtime = swap::runtime(Arc::new(GreedyMemoryPool::new(swap::SHARED_MEMORY_BYTES))).build_arc()?;
+        let state = SessionStateBuilder::new().with_default_features().with_config(config).with_runtime_env(runtime);
+        let state = Arc::new(state.with_physical_optimizer_rule(Arc::new(SwapRule)).build());
+        Ok(Self { most_sort_bytes: usize::MAX, ..Self::of(cores, memory_bytes, Swap::new(swap), state) })
+    }
+
+    fn of(cores: usize, memory_bytes: usize, swap: Swap, state: Arc<SessionState>) -> Self {
+        let [threads, row_groups, memory_shares] =
+            [cores, cores + 1, MEMORY_SHARES].map(|permits| Arc::new(Semaphore::new(permits)));
+        let share_bytes = memory_bytes / MEMORY_SHARES;
+        Self { cores, threads, row_groups, memory_shares, share_bytes, most_sort_bytes: share_bytes, swap, state }
+    }
+
+    /// That of another resource group.
+    pub fn bounded(&self, threads: usize, memory_bytes: usize) -> Self {
+        Self::of(threads.min(self.cores), memory_bytes, self.swap.clone(), self.state.clone())
+    }
+
+    pub fn with_swap(&self, swap: Swap) -> Self {
+        Self { swap, ..self.clone() }
+    }
+
+    fn for_table(&self, metadata: &Metadata) -> Result<Self> {
+        Ok(self.with_swap(self.swap.for_table(metadata)?))
+    }
+
+    /// The same rows, with each step of making them run by [`Self::compute`]. A step holds no core while it waits.
+    fn computed(&self, rows: Rows) -> Rows {
+        struct Woken(Notify);
+        impl Wake for Woken {
+            fn wake(self: Arc<Self>) {
+                self.0.notify_one();
+            }
+        }
+        let next = |(engine, mut rows, woken): (Self, Rows, Arc<Woken>)| async move {
+            loop {
+                let (waker, step) = (Waker::from(woken.clone()), move |waker| {
+                    (rows.poll_next_unpin(&mut Context::from_waker(&waker)), rows)
+                });
+                match engine.compute(move || Ok(step(waker))).await? {
+                    (Poll::Ready(batch), rest) => {
+                        return Ok(batch.transpose()?.map(|batch| (batch, (engine, rest, woken))));
+                    }
+                    (Poll::Pending, rest) => rows = rest,
+                }
+                woken.0.notified().await;
+            }
+        };
+        stream::try_unfold((self.clone(), rows, Arc::new(Woken(Notify::new()))), next).boxed()
     }
 
     /// Runs `work` on a core of its own, away from the threads that serve clients.
@@ -85,7 +134,7 @@ async fn acquire(slots: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit> {
 }
 
 pub fn rows_of(batch: RecordBatch) -> Rows {
-    Box::pin(futures::stream::iter([Ok(batch)]))
+    Box::pin(stream::iter([Ok(batch)]))
 }
 
 /// Starts `work` now, so that it goes on while its caller waits for something else. Dropping the result ends it.
@@ -96,7 +145,8 @@ fn spawn<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'stat
 
 #[cfg(test)]
 pub fn for_tests() -> &'static Engine {
-    static ENGINE: std::sync::LazyLock<Engine> =
-        std::sync::LazyLock::new(|| Engine::new(1 << 20, std::env::temp_dir()).unwrap());
+    static ENGINE: std::sync::LazyLock<Engine> = std::sync::LazyLock::new(|| {
+        Engine::new(1 << 20, SwapConfig { dir: std::env::temp_dir(), ..Default::default() }).unwrap()
+    });
     &ENGINE
 }

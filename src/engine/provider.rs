@@ -18,6 +18,7 @@ use futures::{StreamExt, TryStreamExt};
 use iceberg::spec::NestedFieldRef;
 
 use super::scan::{Columns, Piece, Scan, ScanFile};
+use super::swap::Swap;
 use super::{FileFilter, convert};
 use crate::error::Result;
 use crate::format::manifest::Detail;
@@ -62,6 +63,10 @@ impl Provider {
     pub fn new(scan: Scan, snapshot: Option<Snapshot>, schema_id: Option<i32>, time_zone: &str) -> Result<Self> {
         let schema = query_schema(scan.table.metadata.schema_or_current(schema_id).columns()?, time_zone)?;
         Ok(Self { scan, snapshot, schema_id, schema })
+    }
+
+    pub(super) fn swap(&self) -> &Swap {
+        &self.scan.engine.swap
     }
 }
 

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
 use datafusion::prelude::DataFrame;
 use datafusion::sql::sqlparser::ast::Statement;
 
-use super::Engine;
+use super::{Engine, Provider};
 use crate::error::Result;
 
 /// All that a statement can name.
@@ -38,6 +38,13 @@ impl Engine {
     /// Of an INSERT, it plans the rows to insert.
     pub async fn plan(&self, statement: Statement, environment: Environment) -> Result<DataFrame> {
         let catalogs = Arc::new(MemoryCatalogProviderList::new());
+        let of_tables =
+            environment.tables.iter().filter_map(|(_, table)| table.downcast_ref::<Provider>()).map(Provider::swap);
+        let swap = of_tables
+            .filter(|swap| swap.overridden)
+            .max_by_key(|swap| swap.settings.memory_bytes())
+            .unwrap_or(&self.swap)
+            .clone();
         for ([catalog, schema, table], provider) in environment.tables {
             let schemas = catalogs.catalog(&catalog).unwrap_or_else(|| Arc::new(MemoryCatalogProvider::new()));
             let tables = schemas.schema(&schema).unwrap_or_else(|| Arc::new(MemorySchemaProvider::new()));
@@ -46,6 +53,7 @@ impl Engine {
             catalogs.register_catalog(catalog, schemas);
         }
         let mut state = self.state_in(&environment.time_zone)?;
+        state.config_mut().set_extension(Arc::new(swap));
         state.register_catalog_list(catalogs);
         environment.functions.into_iter().try_for_each(|function| state.register_udf(Arc::new(function)).map(drop))?;
 

@@ -139,6 +139,10 @@ pub struct StatisticsFile {
 }
 
 impl StatisticsFile {
+    pub fn size_bytes(&self) -> u64 {
+        self.rest.get("file-size-in-bytes").and_then(Json::as_u64).unwrap_or(0)
+    }
+
     pub fn blobs(&self) -> &[Json] {
         self.rest.get("blob-metadata").and_then(Json::as_array).map_or(&[], Vec::as_slice)
     }

@@ -46,9 +46,20 @@ impl PartitionField {
                 format!("{}-{:02}", 1970 + months.div_euclid(12), months.rem_euclid(12) + 1)
             }
             (Transform::Hour, Some(Value::Long(hours))) => hour(*hours).format("%Y-%m-%d-%H").to_string(),
+            (_, Some(Value::Bytes(bytes))) => match &self.result {
+                Some(PrimitiveType::String) => String::from_utf8_lossy(bytes).into_owned(),
+                Some(PrimitiveType::Uuid) if let Ok(id) = uuid::Uuid::from_slice(bytes) => id.to_string(),
+                _ => base64::Engine::encode(&base64::engine::general_purpose::STANDARD, bytes),
+            },
             (_, value) => {
-                let array = self.result.as_ref().and_then(|of| value::to_array(&[value.cloned()], of).ok());
-                array.and_then(|array| array_value_to_string(&array, 0).ok()).unwrap_or_default()
+                let Some(array) = self.result.as_ref().and_then(|of| value::to_array(&[value.cloned()], of).ok())
+                else {
+                    return String::new();
+                };
+                let text = array_value_to_string(&array, 0).unwrap_or_default();
+                let (text, zone) = text.strip_suffix('Z').map_or((text.as_str(), ""), |instant| (instant, "+00:00"));
+                let has_fraction = array.data_type().is_temporal() && text.contains('.');
+                format!("{}{zone}", if has_fraction { text.trim_end_matches('0') } else { text })
             }
         }
     }
@@ -63,7 +74,15 @@ impl PartitionField {
                 let last = lower.checked_add(i64::from(width) - 1).filter(|last| *last < greatest)?;
                 return Some(Value::Long(if upper { last } else { *lower }));
             }
-            (Transform::Truncate(_), Value::Bytes(_)) => return (!upper).then(|| value.clone()),
+            (Transform::Truncate(width), Value::Decimal(lower)) => {
+                return Some(Value::Decimal(lower.checked_add(if upper { i128::from(width) - 1 } else { 0 })?));
+            }
+            // What follows every value with this prefix. Past ASCII, a raised byte might be no text.
+            (Transform::Truncate(_), Value::Bytes(prefix)) if upper => {
+                let (last, rest) = prefix.split_last().filter(|(last, _)| **last < 0x7f)?;
+                return Some(Value::Bytes([rest, &[last + 1]].concat()));
+            }
+            (Transform::Truncate(_), Value::Bytes(_)) => return Some(value.clone()),
             // Old writers put a time before 1970 one partition too late.
             (_, Value::Long(step)) => step + if upper { 1 } else { -i64::from(*step <= 0) },
             _ => return None,

@@ -25,7 +25,7 @@ impl Leases {
     where
         F: Future<Output = Result<T>>,
     {
-        let claim = Claim { leases: self.clone(), name: name.to_owned(), holder: uuid::Uuid::new_v4().to_string() };
+        let claim = self.claim(name);
         if !claim.take(job).await? {
             let waiting = "waiting for another job that holds the table's lease";
             job.send(Event::Notice(format!("job {}: {subject}: {waiting}", job.id)));
@@ -35,18 +35,22 @@ impl Leases {
                 tokio::time::sleep(POLL_EVERY).await;
             }
         }
-        let leased = Job { cancel: job.cancel.child_token(), ..job.clone() };
-        let released = tokio_util::sync::CancellationToken::new();
-        let renewal = AbortOnDropHandle::new(tokio::spawn(claim.keep(leased.clone(), released.clone())));
-        let outcome = work(leased.clone()).await;
-        released.cancel();
-        renewal.await?;
-        match outcome {
-            Err(_) if leased.cancel.is_cancelled() && !job.cancel.is_cancelled() => {
-                Err(err!(Conflict, "the table's lease ran out, and another job took it"))
-            }
-            outcome => outcome,
-        }
+        claim.run(job, work).await
+    }
+
+    /// None if another job holds the lease.
+    pub async fn hold_if_free<T, F: Future<Output = Result<T>>>(
+        &self,
+        job: &Job,
+        name: &str,
+        work: impl FnOnce(Job) -> F,
+    ) -> Result<Option<T>> {
+        let claim = self.claim(name);
+        if claim.take(job).await? { claim.run(job, work).await.map(Some) } else { Ok(None) }
+    }
+
+    fn claim(&self, name: &str) -> Claim {
+        Claim { leases: self.clone(), name: name.to_owned(), holder: uuid::Uuid::new_v4().to_string() }
     }
 }
 
@@ -57,6 +61,21 @@ struct Claim {
 }
 
 impl Claim {
+    async fn run<T, F: Future<Output = Result<T>>>(self, job: &Job, work: impl FnOnce(Job) -> F) -> Result<T> {
+        let leased = job.child();
+        let released = tokio_util::sync::CancellationToken::new();
+        let renewal = AbortOnDropHandle::new(tokio::spawn(self.keep(leased.clone(), released.clone())));
+        let outcome = work(leased.clone()).await;
+        released.cancel();
+        renewal.await?;
+        match outcome {
+            Err(_) if leased.cancel.is_cancelled() && !job.cancel.is_cancelled() => {
+                Err(err!(Conflict, "the table's lease ran out, and another job took it"))
+            }
+            outcome => outcome,
+        }
+    }
+
     async fn take(&self, job: &Job) -> Result<bool> {
         let now_ms = job.clock.now_ms();
         let until_ms = now_ms + self.leases.term.as_millis() as i64;
@@ -67,7 +86,7 @@ impl Claim {
         while released.run_until_cancelled(tokio::time::sleep(self.leases.term / 3)).await.is_some() {
             match self.take(&job).await {
                 Ok(true) => {}
-                Ok(false) => return job.cancel.cancel(),
+                Ok(false) => return job.cancel(),
                 Err(error) => tracing::warn!(%error, "cannot renew a lease"),
             }
         }

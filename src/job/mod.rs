@@ -70,6 +70,15 @@ impl Job {
         lock(&self.progress).remove(&subject.to_string());
     }
 
+    /// The same job, with a part that can be cancelled alone.
+    pub fn child(&self) -> Self {
+        Self { cancel: self.cancel.child_token(), ..self.clone() }
+    }
+
+    pub fn cancel(&self) {
+        self.cancel.cancel();
+    }
+
     pub fn check_cancelled(&self) -> Result<()> {
         if self.cancel.is_cancelled() { Err(cancelled()) } else { Ok(()) }
     }
@@ -96,7 +105,8 @@ pub fn cancelled() -> Error {
 /// Who started a job, with what and when.
 #[derive(Debug, Clone)]
 pub struct Origin {
-    pub user: String,
+    /// None for the scheduler.
+    pub user: Option<String>,
     /// Its name alone, since its arguments are not for every user to see.
     pub statement: &'static str,
     pub started_ms: i64,
@@ -151,12 +161,12 @@ impl Jobs {
 
     /// Returns whether such a job was running.
     pub fn cancel(&self, id: i64) -> bool {
-        lock(&self.running).get(&id).map(|(_, job)| job.cancel.cancel()).is_some()
+        lock(&self.running).get(&id).map(|(_, job)| job.cancel()).is_some()
     }
 
     /// Cancels every job, and waits until each has reached a safe stop.
     pub async fn stop(&self) {
-        lock(&self.running).values().for_each(|(_, job)| job.cancel.cancel());
+        lock(&self.running).values().for_each(|(_, job)| job.cancel());
         self.tasks.close();
         self.tasks.wait().await;
     }

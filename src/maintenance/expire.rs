@@ -20,7 +20,7 @@ use crate::format::manifest_list::ManifestFile;
 use crate::format::metadata::{self, Metadata, Snapshot};
 use crate::format::update::{Change, Update};
 use crate::storage::Location;
-use crate::table::reachable::{BATCH_FILES, Candidates, FileKind, Sorted, manifests_of};
+use crate::table::reachable::{BATCH_FILES, Candidates, FileKind, Sorted, manifests_and_lists_of, manifests_of};
 use crate::table::{Commit, Table, delete};
 
 #[derive(Debug, Default)]
@@ -114,15 +114,15 @@ impl Batches {
         let (going, staying): (Vec<Snapshot>, _) =
             table.metadata.snapshots.iter().cloned().partition(|snapshot| expiring.contains(&snapshot.snapshot_id));
         let mut next = Candidates::default();
-        for list in going.iter().filter_map(|snapshot| snapshot.manifest_list.as_ref()) {
-            next.add(Location::parse(list)?, FileKind::ManifestList, 0);
-        }
         for file in table.metadata.statistics_files().filter(|file| expiring.contains(&file.snapshot_id)) {
-            next.add(Location::parse(&file.statistics_path)?, FileKind::Statistics, 0);
+            next.add(Location::parse(&file.statistics_path)?, FileKind::Statistics, file.size_bytes());
         }
         let mut seen = HashSet::new();
         manifests_of(table, staying, &mut seen).await?;
-        let manifests = manifests_of(table, going, &mut seen).await?;
+        let listed = |path: &str, size_bytes| {
+            Location::parse(path).map(|list| next.add(list, FileKind::ManifestList, size_bytes))
+        };
+        let manifests = manifests_and_lists_of(table, going, &mut seen, listed).await?;
         Ok(Self { next, manifests: table.entries(manifests, Detail::Paths).fuse().boxed() })
     }
 
@@ -227,7 +227,7 @@ pub async fn run(worker: &Worker, table: &Table, retention: &Retention) -> Resul
 
     job.progress(table, "snapshots: deleting files");
     while let Some(candidates) = batch {
-        report.add(delete::unreachable(job, table, candidates, &ours).await?);
+        report.add(worker.delete(table, candidates, &ours).await?);
         batch = job.or_cancel(batches.next()).await?;
     }
     Ok(report)

@@ -3,6 +3,7 @@
 pub mod compact;
 pub mod expire;
 pub mod health;
+mod history;
 pub mod manifests;
 #[cfg(test)]
 mod model;
@@ -15,13 +16,15 @@ pub mod stats;
 pub mod unused;
 mod words;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+pub use history::Recorder;
 pub use retention::Retention;
 pub use words::count;
 
 use crate::engine::Engine;
 use crate::job::Job;
+use crate::state::Tally;
 use crate::table::Neighbours;
 
 /// What an operation did. If that was nothing, its text says why.
@@ -38,6 +41,11 @@ pub trait Report: std::fmt::Display {
         true
     }
 
+    /// With what it left alone.
+    fn in_full(&self) -> String {
+        self.to_string()
+    }
+
     /// False for what does not make a table healthier: a dry run, a rollback.
     fn is_upkeep(&self) -> bool {
         true
@@ -50,6 +58,15 @@ pub struct Worker {
     pub job: Job,
     pub engine: Engine,
     pub neighbours: Arc<Neighbours>,
+    pub recorder: Option<Recorder>,
+    /// That of the operation that is running.
+    pub tally: Arc<Mutex<Tally>>,
+}
+
+impl Worker {
+    pub fn new(job: Job, engine: Engine, neighbours: Neighbours) -> Self {
+        Self { job, engine, neighbours: Arc::new(neighbours), recorder: None, tally: Arc::default() }
+    }
 }
 
 /// What an operation would do.

@@ -104,7 +104,7 @@ pub async fn run(
         let mut candidates = std::mem::take(&mut listing.candidates);
         job.or_cancel(spare_pending(table, std::mem::take(&mut listing.flink_manifests), &mut candidates)).await?;
         let sorted = match options.dry_run {
-            false => delete::unreachable(job, table, candidates, |_| true).await?,
+            false => worker.delete(table, candidates, |_| true).await?,
             true => {
                 job.or_cancel(candidates.spare_reachable(&table.reload().await?, &HashSet::new())).await?;
                 candidates.sort_out(table).await?

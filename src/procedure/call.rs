@@ -1,68 +1,22 @@
 //! One call of a procedure, and the rules that hold in every dialect.
 
 use std::num::NonZeroU32;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use datafusion::common::ScalarValue;
 
 use super::{Arguments, Procedure};
-use crate::catalog::{Source, Sources, TableName};
-use crate::clock::{Clock, DAY_MS, display_ms};
-use crate::config::Config;
-use crate::engine::{Engine, batch_of};
-use crate::error::{Context, Result, err};
-use crate::job::{Event, Job, Jobs, Leases};
+use crate::catalog::{Source, TableName};
+use crate::clock::{DAY_MS, display_ms};
+use crate::engine::batch_of;
+use crate::error::{Result, err};
+use crate::job::Event;
 use crate::maintenance::{Forecast, Worker, orphans};
-use crate::state::State;
-use crate::storage::Location;
-use crate::table::{Names, Neighbours, Table};
+use crate::services::Services;
+use crate::table::{Names, Table};
 
 const DEFAULT_ORPHAN_AGE_MS: i64 = 3 * DAY_MS;
 const LEAST_ORPHAN_AGE_MS: i64 = DAY_MS;
-
-/// What every session of a process shares.
-#[derive(Debug)]
-pub struct Services {
-    pub sources: Sources,
-    pub engine: Engine,
-    pub state: State,
-    pub jobs: Jobs,
-    pub clock: Clock,
-    leases: Leases,
-    data_dir: PathBuf,
-}
-
-impl Services {
-    pub async fn open(config: &Config) -> Result<Arc<Self>> {
-        let (sources, data_dir) = (Sources::open(config)?, config.data_dir.clone());
-        let folder = if config.embedded { data_dir.join("warehouse") } else { data_dir.clone() };
-        std::fs::create_dir_all(&folder).context(|| format!("cannot create {}", folder.display()))?;
-        if config.state.is_none() {
-            State::create_private_file(&config.state_file())?;
-        }
-        let state = State::open(&config.state_uri()).await?;
-        if config.embedded {
-            // So that another engine finds the catalog's tables in place.
-            sources.by_catalog(crate::config::EMBEDDED_CATALOG)?.list().await?;
-        }
-        Ok(Arc::new(Self {
-            engine: Engine::new((config.memory_mb.get() as usize) << 20, data_dir.join("swap"))?,
-            leases: Leases { state: state.clone(), term: Duration::from_secs(config.lease_seconds.get().into()) },
-            jobs: Jobs::default(),
-            clock: Clock::default(),
-            sources,
-            state,
-            data_dir,
-        }))
-    }
-
-    pub fn worker(&self, job: Job) -> Worker {
-        let data_dir = self.data_dir.to_str().and_then(|path| Location::parse(path).ok());
-        Worker { job, engine: self.engine.clone(), neighbours: Arc::new(Neighbours::new(&self.sources, data_dir)) }
-    }
-}
 
 pub struct Call {
     pub procedure: &'static Procedure,
@@ -116,19 +70,13 @@ impl Call {
         F: Future<Output = Result<T>>,
     {
         let (job, subject) = (&self.worker.job, table.to_string());
-        let name = table.metadata.table_uuid.as_ref().unwrap_or(&table.metadata.location);
-        let outcome =
-            self.services.leases.hold(job, name, &subject, |job| work(Worker { job, ..self.worker.clone() })).await;
+        let outcome = self
+            .services
+            .leases
+            .hold(job, table.identity(), &subject, |job| work(Worker { job, ..self.worker.clone() }))
+            .await;
         job.finished(&subject);
         outcome
-    }
-
-    /// Notes how a table's maintenance went, for `system.table_health`.
-    pub(super) async fn record(&self, source: &Source, name: &TableName, succeeded: bool) {
-        let success_ms = succeeded.then(|| self.worker.job.clock.now_ms());
-        if let Err(error) = self.services.state.record_outcome(&format!("{source:?}.{name}"), success_ms).await {
-            tracing::warn!(%error, "cannot record an outcome");
-        }
     }
 
     pub(super) fn ago(&self, age_ms: i64) -> i64 {

@@ -5,6 +5,7 @@ mod call;
 pub mod delta;
 mod denodo;
 mod options;
+mod policies;
 #[cfg(test)]
 mod reference;
 mod single;
@@ -21,7 +22,8 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use futures::future::BoxFuture;
 
 pub use bind::{Arguments, Given};
-pub use call::{Call, Services};
+pub use call::Call;
+pub use policies::{GROUP_COLUMNS, group_cells, policy_cells};
 pub use sweep::call_for;
 
 use crate::error::{Result, err};
@@ -99,6 +101,7 @@ pub fn callable() -> impl Iterator<Item = (&'static str, &'static Procedure)> {
         ("Denodo", sweep::PROCEDURES),
         ("Denodo", denodo::PROCEDURES),
         ("Spark", spark::PROCEDURES),
+        ("Icewright", policies::PROCEDURES),
         ("Icewright", system::PROCEDURES),
     ];
     all.into_iter().flat_map(|(dialect, procedures)| procedures.iter().map(move |procedure| (dialect, procedure)))

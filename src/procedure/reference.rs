@@ -24,6 +24,9 @@ fn section(page: &mut String, procedure: &Procedure) {
         let bold = if index < procedure.required { "**" } else { "" };
         writeln!(page, "| {bold}`{name}`{bold} | {} | {about} |", of.name()).unwrap();
     }
+    if procedure.parameters.is_empty() {
+        page.truncate(page.rfind("\n| argument").unwrap());
+    }
     writeln!(page, "\nReturns `{}`.", procedure.result_text()).unwrap();
 }
 

@@ -34,10 +34,9 @@ impl Call {
 
     pub(super) async fn checked(&self, find: impl Future<Output = Result<Table>>) -> Result<Table> {
         let table = self.worker.job.or_cancel(find).await?;
-        match (self.procedure.changes, self.explain) {
-            (false, _) => {}
-            (true, true) => table.check_not_shortcut()?,
-            (true, false) => table.check_writable()?,
+        if self.procedure.changes {
+            self.worker.job.or_cancel(table.source.list_shortcuts()).await?;
+            if self.explain { table.check_not_shortcut()? } else { table.check_writable()? }
         }
         Ok(table)
     }
@@ -61,13 +60,12 @@ impl Call {
             let forecast = self.worker.job.or_cancel(forecast).await?;
             return self.send_forecast(&table.source, &table.name, operation, forecast).map(|()| None);
         }
-        let work = |worker: Worker| async move {
-            let table = worker.job.or_cancel(table.reload()).await?;
-            run(worker, table).await
-        };
+        let work = |worker: Worker| async move { worker.recorded(table, operation, run).await };
         let outcome = self.leased(table, work).await;
         match &outcome {
-            Ok(report) if report.is_upkeep() => self.record(&table.source, &table.name, report.is_complete()).await,
+            Ok(report) if report.is_upkeep() => {
+                self.services.record(&table.source, &table.name, report.is_complete()).await
+            }
             // These are the caller's doing, and say nothing about the table.
             Err(error)
                 if !matches!(
@@ -75,13 +73,13 @@ impl Call {
                     Kind::Cancelled | Kind::BadValue | Kind::Syntax | Kind::NoColumn | Kind::BadQuery
                 ) =>
             {
-                self.record(&table.source, &table.name, false).await;
+                self.services.record(&table.source, &table.name, false).await;
             }
             _ => {}
         }
         let report = outcome?;
         let details = report.to_string();
-        tracing::info!(table = ?table.to_string(), procedure = self.procedure.name, ?details, "maintained");
+        tracing::info!(table = table.to_string(), procedure = self.procedure.name, details, "maintained");
         if report.needs_a_word() {
             self.send(Event::Notice(format!("{operation}: {details}")));
         }

@@ -346,6 +346,7 @@ async fn register_table(call: Call) -> Result<()> {
             Forecast { details: format!("would register {file}"), ..Default::default() },
         );
     }
+    call.worker.job.or_cancel(source.list_shortcuts()).await?;
     let table = define::register(source, &name, file).await?;
     let head = table.snapshot_or_current(None)?;
     let total = |name| head.and_then(|head| head.total(name)).into();

@@ -12,7 +12,7 @@ use crate::config::{EMBEDDED_DATABASE, EMBEDDED_NAME};
 use crate::error::{Context, Error, Kind, Result, err};
 use crate::job::Event;
 use crate::maintenance::routine::{self, Operation, Outcome};
-use crate::maintenance::{Forecast, Retention, count};
+use crate::maintenance::{Forecast, Retention, compact, count};
 use crate::table::Table;
 
 const TABLES_AT_ONCE: usize = 4;
@@ -35,7 +35,7 @@ const PARAMETERS: &[Parameter] = &[
     ("schema_name", Type::Text, "A glob. Every schema."),
     ("table_name", Type::Text, "A glob. Every table."),
 ];
-const COLUMNS: Columns = &[
+pub(super) const COLUMNS: Columns = &[
     ("catalog", Type::Text),
     ("schema", Type::Text),
     ("table", Type::Text),
@@ -85,7 +85,7 @@ fn operations(call: &Call) -> Result<Vec<Operation>> {
     let orphans = |name| call.orphan_options(name, call.arguments.number(name));
     let orphans = wants("remove_orphan_files", true).then(|| orphans("remove_orphan_files_older_than")).transpose()?;
     let operations = [
-        wants("compact_data_files", true).then_some(Operation::Compact),
+        wants("compact_data_files", true).then(|| Operation::Compact(Box::new(compact::Options::routine()))),
         wants("optimize_manifests", true).then_some(Operation::Manifests),
         wants("compute_stats", false).then_some(Operation::Stats),
         wants("remove_snapshots", true).then_some(Operation::Snapshots(retention)),
@@ -106,11 +106,11 @@ async fn sweep(call: Call, control: bool) -> Result<()> {
         source.check_writable()?;
     }
 
-    let mut names = match call.worker.job.or_cancel(source.list()).await {
+    let mut names = match call.worker.job.or_cancel(source.list_for_changes()).await {
         Ok(names) => names,
         Err(error) if error.kind == Kind::Cancelled => return Err(error),
         Err(error) => {
-            report(&call, source, &TableName::new("", ""), &failure("load", &error))?;
+            report(&call, source, &TableName::new("", ""), &Outcome::failure("load", &error))?;
             return if call.fail_on_error { Err(error) } else { Ok(()) };
         }
     };
@@ -131,11 +131,14 @@ async fn sweep(call: Call, control: bool) -> Result<()> {
         return if call.fail_on_error { Err(Error::new(Kind::NoTable, message)) } else { Ok(()) };
     }
 
-    // Every table runs to its own safe stop, so no error here may drop another table's work.
-    let (total, call, operations) = (names.len(), &call, &operations[..]);
+    let (call, operations) = (&call, &operations[..]);
     let one = |name: TableName| async move { maintain(call, source, &name, operations).await };
-    let outcomes: Vec<Result<Failure>> =
-        stream::iter(names).map(one).buffer_unordered(TABLES_AT_ONCE).boxed().collect().await;
+    conclude(call, stream::iter(names).map(one).buffer_unordered(TABLES_AT_ONCE).boxed().collect().await)
+}
+
+/// Every table runs to its own safe stop first, so that no error drops another table's work.
+pub(super) fn conclude(call: &Call, outcomes: Vec<Result<Failure>>) -> Result<()> {
+    let total = outcomes.len();
     let failures: Vec<String> = outcomes.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
     // Most drivers drop the rows of a statement that fails, so the error repeats one.
     match failures.first().filter(|_| call.fail_on_error) {
@@ -150,22 +153,11 @@ async fn sweep(call: Call, control: bool) -> Result<()> {
 }
 
 /// A failed table's name and details.
-type Failure = Option<String>;
-
-fn failure(step: &str, error: &Error) -> Outcome {
-    Outcome { failed: true, details: format!("{step} failed: {error}") }
-}
+pub(super) type Failure = Option<String>;
 
 /// Sends a table's rows.
 async fn maintain(call: &Call, source: &Arc<Source>, name: &TableName, operations: &[Operation]) -> Result<Failure> {
-    let load = async {
-        if source.is_shortcut(name) {
-            return Ok(Err(Table::SHORTCUT_BY_GLOB));
-        }
-        let table = Table::load(source, name).await?;
-        Ok(table.shortcut()?.map_or(Ok(table), Err))
-    };
-    let outcome = match call.worker.job.or_cancel(load).await {
+    let outcome = match call.worker.job.or_cancel(Table::load_unless_shortcut(source, name)).await {
         Ok(Ok(table)) if call.explain => return explain(call, &table, operations).await,
         Ok(Ok(table)) => {
             let table = &table;
@@ -173,35 +165,39 @@ async fn maintain(call: &Call, source: &Arc<Source>, name: &TableName, operation
                 .await
                 .map_err(|error| ("lease", error))
         }
-        Ok(Err(why)) => {
-            let skipped = Outcome { failed: false, details: format!("skipped: shortcut ({why})") };
-            return report(call, source, name, &skipped).map(|()| None);
-        }
+        Ok(Err(why)) => return report(call, source, name, &Outcome::shortcut(why)),
         Err(error) => Err(("load", error)),
     };
     let outcome = match outcome {
         Err((_, error)) if error.kind == Kind::Cancelled => return Err(error),
-        outcome => outcome.unwrap_or_else(|(step, error)| failure(step, &error)),
+        outcome => outcome.unwrap_or_else(|(step, error)| Outcome::failure(step, &error)),
     };
     if !call.explain {
-        call.record(source, name, !outcome.failed).await;
+        call.services.record(source, name, !outcome.failed).await;
     }
-    report(call, source, name, &outcome).map(|()| outcome.failed.then(|| format!("{name}: {}", outcome.details)))
+    report(call, source, name, &outcome)
 }
 
-fn report(call: &Call, source: &Source, name: &TableName, Outcome { failed, details }: &Outcome) -> Result<()> {
+pub(super) fn report(
+    call: &Call,
+    source: &Source,
+    name: &TableName,
+    Outcome { failed, details, .. }: &Outcome,
+) -> Result<Failure> {
     if *failed {
         call.send(Event::Failure);
     }
     if call.explain {
-        return call.send_forecast(source, name, "none", Forecast { details: details.clone(), ..Default::default() });
+        call.send_forecast(source, name, "none", Forecast { details: details.clone(), ..Default::default() })?;
+    } else {
+        tracing::info!(catalog = ?source, table = name.to_string(), failed, details, "maintained");
+        let [catalog, schema, table] = name_columns(source, name);
+        call.send_rows(&[[catalog, schema, table, i32::from(*failed).into(), details.as_str().into()]])?;
     }
-    tracing::info!(catalog = ?source, table = ?name.to_string(), failed, ?details, "maintained");
-    let [catalog, schema, table] = name_columns(source, name);
-    call.send_rows(&[[catalog, schema, table, i32::from(*failed).into(), details.as_str().into()]])
+    Ok(failed.then(|| format!("{name}: {details}")))
 }
 
-async fn explain(call: &Call, table: &Table, operations: &[Operation]) -> Result<Failure> {
+pub(super) async fn explain(call: &Call, table: &Table, operations: &[Operation]) -> Result<Failure> {
     let mut failed = None;
     for operation in operations {
         let forecast = match call.worker.job.or_cancel(operation.forecast(&call.worker, table)).await {
@@ -209,7 +205,7 @@ async fn explain(call: &Call, table: &Table, operations: &[Operation]) -> Result
             Err(error) => {
                 failed.get_or_insert(format!("{}: {error}", table.name));
                 call.send(Event::Failure);
-                Forecast { details: failure(operation.name(), &error).details, ..Default::default() }
+                Forecast { details: Outcome::failure(operation.name(), &error).details, ..Default::default() }
             }
             Ok(forecast) => forecast,
         };

@@ -40,7 +40,7 @@ pub async fn serve(shared: Arc<Shared>, socket: TcpStream) {
     let Ok(Some((mut wire, first))) = tokio::time::timeout_at(deadline, greeting).await else { return };
     let session = tokio::time::timeout_at(deadline, login::start(&shared, &mut wire, first)).await;
     let error = match session.unwrap_or_else(|_| Err(err!(Protocol, "the login took more than {LOGIN_TIME:?}"))) {
-        Ok(None) => return,
+        Ok(None) => return wire.hang_up().await,
         Ok(Some((session, _place))) => {
             let (key, cancel) = ((rand::random_range(1..i32::MAX), rand::random()), shared.stopping.child_token());
             let mut connection = Connection {

@@ -6,6 +6,7 @@
 mod connection;
 mod extended;
 mod gate;
+pub mod http;
 mod login;
 mod numeric;
 mod parameters;
@@ -32,7 +33,7 @@ use self::gate::Gate;
 use self::tls::Tls;
 use crate::config::Config;
 use crate::error::{Context, Result};
-use crate::procedure::Services;
+use crate::services::Services;
 
 /// How long clients get to hear that the server is stopping.
 const GOODBYE_TIME: Duration = Duration::from_secs(2);

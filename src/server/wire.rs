@@ -132,10 +132,18 @@ impl Wire {
     pub async fn close(mut self, error: &Error) {
         let goodbye = async {
             self.error("FATAL", error).await?;
-            self.socket.get_mut().shutdown().await?;
-            Result::<_>::Ok(tokio::io::copy(self.socket.get_mut(), &mut tokio::io::sink()).await?)
+            if error.kind == Kind::TooLarge {
+                tokio::io::copy(self.socket.get_mut(), &mut tokio::io::sink()).await?;
+            }
+            Result::<_>::Ok(())
         };
         let _ = tokio::time::timeout(DRAIN_TIME, goodbye).await;
+        self.hang_up().await;
+    }
+
+    /// Under TLS, a client takes a socket that just closes for an attack.
+    pub async fn hang_up(mut self) {
+        let _ = tokio::time::timeout(DRAIN_TIME, self.socket.get_mut().shutdown()).await;
     }
 
     /// Runs `work`, which is dropped if the client goes away meanwhile.

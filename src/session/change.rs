@@ -32,7 +32,7 @@ impl Change {
     /// The query of the rows that it writes, and the table of an INSERT.
     pub(super) async fn source(&self, planner: &Planner) -> Result<Option<(Query, Option<(Table, Supplied)>)>> {
         let (table, insert) = match self {
-            Self::Insert { table, insert } => (planner.names.table(table).await?, insert),
+            Self::Insert { table, insert } => (planner.names.table_to_change(table).await?, insert),
             Self::CreateTable(table) => return Ok(table.query.clone().map(|query| (query, None))),
             _ => return Ok(None),
         };
@@ -117,12 +117,13 @@ impl Planned {
                 None => Err(err!(Internal, "the INSERT was not planned")),
             },
             Change::DropTable { name, if_exists } => {
-                let dropped = async { define::drop_table(&names.table(name).await?).await };
+                let dropped = async { define::drop_table(&job.or_cancel(names.table_to_change(name)).await?).await };
                 unless(&job, *if_exists, Kind::NoTable, dropped.await)
             }
             Change::SetProperties { table, properties } => {
-                define::set_properties(&job, &names.table(table).await?, properties).await
+                define::set_properties(&job, &job.or_cancel(names.table_to_change(table)).await?, properties).await
             }
+            Change::AlterSystem { name, value } => planner.services.alter_system(name, value.as_deref()).await,
             Change::CreateUser(user) => match state.create_user(user).await? {
                 true => Ok(()),
                 false => Err(err!(ObjectExists, "the user {:?} already exists", user.name)),
@@ -140,6 +141,7 @@ async fn create_table(planner: &Planner, job: &Job, table: &NewTable, rows: Opti
         None => table.columns.clone(),
     };
     let (source, name) = planner.names.place(&table.name);
+    job.or_cancel(source.list_shortcuts()).await?;
     let created = define::create(source, &name, new_table::metadata(table, &columns, job.clock.now_ms())?).await?;
     let Some(rows) = rows else { return Ok(()) };
     match insert(planner, job, &created, rows).await {
@@ -163,6 +165,6 @@ async fn insert(planner: &Planner, job: &Job, table: &Table, rows: DataFrame) ->
         move |batch: RecordBatch| Ok(RecordBatch::try_from_iter(names.iter().zip(batch.columns().iter().cloned()))?);
     let rows: Rows = rows.err_into().and_then(move |batch| std::future::ready(rename(batch))).boxed();
     job.progress(table, "inserting rows");
-    job.send(Event::Written(append(&planner.services.engine, job, table, vec![rows]).await?));
+    job.send(Event::Written(append(&planner.engine, job, table, vec![rows]).await?));
     Ok(())
 }

@@ -17,10 +17,11 @@ use super::pg_catalog::{self, Depth, Listing};
 use super::rewrite::{rewrite, select_of, shown};
 use super::settings::Settings;
 use super::statement::Query;
-use crate::engine::Environment;
 use crate::engine::convert::{is_uuid, parse_uuid};
+use crate::engine::{Engine, Environment};
 use crate::error::{Context, Result, err};
-use crate::procedure::{Given, Services};
+use crate::procedure::Given;
+use crate::services::Services;
 use crate::table::Names;
 
 /// The protocol counts parameters in 16 bits.
@@ -28,6 +29,8 @@ const MAX_PARAMETERS: usize = u16::MAX as usize;
 
 pub struct Planner {
     pub services: Arc<Services>,
+    /// Under the session's swap settings, and for a job, in its resource group.
+    pub engine: Engine,
     pub names: Names,
     pub settings: Settings,
     pub user: String,
@@ -136,7 +139,7 @@ impl Planner {
             tables.push((key, provider));
         }
         let functions = pg_catalog::functions(&named.functions, &listing);
-        self.services.engine.plan(statement, Environment { time_zone: self.time_zone(), tables, functions }).await
+        self.engine.plan(statement, Environment { time_zone: self.time_zone(), tables, functions }).await
     }
 
     pub async fn plan(

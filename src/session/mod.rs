@@ -31,10 +31,12 @@ pub use statement::{CursorCommand, Statement};
 
 use self::evaluate::Planner;
 use self::invocation::Invocation;
-use self::settings::Settings;
+use self::settings::{RESOURCE_GROUP, Settings};
+use crate::engine::Engine;
 use crate::error::{Result, err};
 use crate::job::{Event, Job, Origin};
-use crate::procedure::{Arguments, Call, Services};
+use crate::procedure::{Arguments, Call};
+use crate::services::Services;
 use crate::state::State;
 use crate::table::Names;
 
@@ -82,8 +84,8 @@ pub struct Bound {
 
 enum Action {
     Query(Box<DataFrame>),
-    Call(Box<Invocation>, Arguments, Vec<ScalarValue>),
-    Change(Box<change::Planned>),
+    Call(Box<Invocation>, Arguments, Vec<ScalarValue>, Box<Engine>),
+    Change(Box<change::Planned>, Box<Engine>),
     Other(Statement),
 }
 
@@ -110,7 +112,13 @@ impl Session {
 
     fn planner(&self, describing: bool) -> Result<Planner> {
         let (services, settings, user) = (self.services.clone(), self.settings.clone(), self.login.name().to_owned());
-        Ok(Planner { services, names: self.names(None)?, settings, user, describing })
+        let (system, engine) = (services.swap(), &services.engine);
+        let engine = engine.with_swap(engine.swap.with(&system, settings.swap(system.clone())?));
+        Ok(Planner { services, engine, names: self.names(None)?, settings, user, describing })
+    }
+
+    async fn job_engine(&self, planner: &Planner) -> Result<Engine> {
+        self.services.engine_of(self.settings.resource_group(), Some(planner.engine.swap.settings.clone())).await
     }
 
     /// The type that each of a statement's parameters would best have, where one is implied.
@@ -134,12 +142,19 @@ impl Session {
         Ok(Some(match statement {
             Statement::Query(query) => evaluate::schema_of(&self.planner(true)?.plan(query, None, parameters).await?)?,
             Statement::Call(invocation) => invocation.schema(&self.planner(true)?, parameters).await?,
-            Statement::Show(name) => self.settings.show(name)?.schema(),
+            Statement::Show(name) => self.settings.show(name, self.services.swap())?.schema(),
             _ => return Ok(None),
         }))
     }
 
+    /// Planning waits for catalogs, so the time limit holds for it too.
     pub async fn bind(&self, statement: &Statement, parameters: Vec<ScalarValue>) -> Result<Bound> {
+        let limit = self.settings.statement_timeout().unwrap_or(std::time::Duration::MAX);
+        tokio::time::timeout(limit, self.plan(statement, parameters)).await.map_err(|_| running::timed_out())?
+    }
+
+    async fn plan(&self, statement: &Statement, parameters: Vec<ScalarValue>) -> Result<Bound> {
+        self.services.refresh_swap().await;
         let (planner, state) = (self.planner(false)?, &self.services.state);
         if let Statement::Query(query) = statement {
             let frame = planner.plan(query, None, &parameters).await?;
@@ -154,11 +169,23 @@ impl Session {
                 if invocation.procedure.changes {
                     self.login.check_admin(state, invocation.procedure.name).await?;
                 }
-                Action::Call(invocation.clone(), invocation.bind(&planner, &parameters).await?, parameters)
+                Action::Call(
+                    invocation.clone(),
+                    invocation.bind(&planner, &parameters).await?,
+                    parameters,
+                    self.job_engine(&planner).await?.into(),
+                )
             }
             Statement::Change(change) => {
                 self.login.check_admin(state, change.name()).await?;
-                Action::Change(Box::new(change.plan(&planner, &parameters).await?))
+                Action::Change(
+                    Box::new(change.plan(&planner, &parameters).await?),
+                    self.job_engine(&planner).await?.into(),
+                )
+            }
+            Statement::Set { name, value: Some(group), .. } if name == RESOURCE_GROUP => {
+                self.services.engine_of(&group.to_lowercase(), None).await?;
+                Action::Other(statement.clone())
             }
             other => Action::Other(other.clone()),
         };
@@ -175,7 +202,7 @@ impl Session {
     ) -> UnboundedReceiver<Result<Event>> {
         self.transaction = self.transaction.map(|changed| changed || changes);
         let (login, state, clock) = (self.login.clone(), self.services.state.clone(), self.services.clock);
-        let origin = Origin { user: login.name().to_owned(), statement, started_ms: clock.now_ms() };
+        let origin = Origin { user: Some(login.name().to_owned()), statement, started_ms: clock.now_ms() };
         self.services.jobs.start(origin, clock, cancel.clone(), |job| {
             let work = work(job);
             async move {
@@ -192,13 +219,13 @@ impl Session {
         let (cancel, limit, planner) = (cancel.child_token(), self.settings.statement_timeout(), self.planner(false)?);
         match bound.action {
             Action::Query(frame) => Ok(Running::new("SELECT", running::query(*frame, cancel.clone()), cancel, limit)),
-            Action::Call(invocation, arguments, parameters) => {
+            Action::Call(invocation, arguments, parameters, engine) => {
                 let (services, names) = (self.services.clone(), self.names(invocation.catalog.as_ref())?);
                 let (procedure, explain, settings) = (invocation.procedure, invocation.explain, &planner.settings);
                 let (retention_check, fail_on_error, time_zone) =
                     (settings.retention_check(), settings.fail_on_error(), settings.time_zone());
                 let events = self.start_job(procedure.name, procedure.changes && !explain, &cancel, |job| {
-                    let worker = services.worker(job);
+                    let worker = services.worker(job, *engine, "call", Some(planner.user.clone()));
                     (procedure.run)(Call {
                         procedure,
                         arguments,
@@ -219,9 +246,11 @@ impl Session {
                 )
                 .of_job())
             }
-            Action::Change(change) => {
+            Action::Change(change, engine) => {
                 let tag = change.tag();
-                let events = self.start_job(change.name(), true, &cancel, |job| change.run(planner, job).boxed());
+                let events = self.start_job(change.name(), true, &cancel, |job| {
+                    change.run(Planner { engine: *engine, ..planner }, job).boxed()
+                });
                 Ok(Running::new(tag, running::job(events), cancel, limit).of_job())
             }
             Action::Other(statement) => {
@@ -260,7 +289,7 @@ impl Session {
                 self.settings.reset();
                 (tag, None)
             }
-            Statement::Show(name) => ("SHOW", Some(Event::Rows(self.settings.show(&name)?))),
+            Statement::Show(name) => ("SHOW", Some(Event::Rows(self.settings.show(&name, self.services.swap())?))),
             Statement::Begin => {
                 self.transaction.get_or_insert(false);
                 ("BEGIN", None)

@@ -35,7 +35,7 @@ impl Planner {
         match kind {
             Some(kind) => kind.provider(&table, snapshot.filter(|_| !self.describing), &self.time_zone()).await,
             None => Ok(Arc::new(Provider::new(
-                Scan::new(&self.services.engine, &table)?,
+                Scan::new(&self.engine, &table)?,
                 snapshot.cloned(),
                 schema_id,
                 &self.time_zone(),

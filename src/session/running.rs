@@ -56,9 +56,7 @@ impl Running {
     /// None once the statement has ended. It is safe to drop this future and ask again.
     pub async fn next(&mut self) -> Result<Option<Event>> {
         self.events.try_next().await.map_err(|error| match error.kind {
-            Kind::Cancelled if self.timed_out.is_cancelled() => {
-                err!(Cancelled, "the statement was cancelled by statement_timeout")
-            }
+            Kind::Cancelled if self.timed_out.is_cancelled() => timed_out(),
             _ => error,
         })
     }
@@ -114,4 +112,8 @@ pub(super) fn call(
         Some((result.chain(stream::iter(last)).boxed(), None))
     });
     stages.flatten().boxed()
+}
+
+pub(super) fn timed_out() -> crate::error::Error {
+    err!(Cancelled, "the statement was cancelled by statement_timeout")
 }

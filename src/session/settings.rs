@@ -8,8 +8,10 @@ use arrow::array::timezone::Tz;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 
 use crate::clock::DAY_MS;
+use crate::config::SwapConfig;
 use crate::error::{Context, Result, err};
 use crate::procedure::trino::duration_ms;
+use crate::services::DEFAULT_GROUP;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Rule {
@@ -17,14 +19,23 @@ enum Rule {
     Duration,
     TimeZone,
     Text,
+    /// In any letter case.
+    Name,
+    /// Empty while the system's value holds.
+    Swap,
     /// Drivers set it. The server has one way, and goes on reporting that.
     Fixed,
 }
+
+pub const RESOURCE_GROUP: &str = "icewright.resource_group";
 
 /// Each setting's name, default and rule, and whether the client is told its value.
 const SETTINGS: &[(&str, &str, Rule, bool)] = &[
     ("icewright.fail_on_error", "off", Rule::Switch, false),
     ("icewright.retention_check", "on", Rule::Switch, false),
+    (RESOURCE_GROUP, DEFAULT_GROUP, Rule::Name, false),
+    (SwapConfig::OF_SESSION[0], "", Rule::Swap, false),
+    (SwapConfig::OF_SESSION[1], "", Rule::Swap, false),
     ("statement_timeout", "0", Rule::Duration, false),
     ("search_path", "public", Rule::Text, false),
     ("TimeZone", "UTC", Rule::TimeZone, true),
@@ -82,6 +93,10 @@ fn translate(name: &str, value: Option<String>) -> Result<Option<(&str, Option<S
             return Err(err!(Unsupported, "{name} is not supported").hint("A rewrite takes the argument branch."));
         }
         _ if lower.starts_with("spark.") || lower.ends_with(".expire_snapshots_min_retention") => return Ok(None),
+        _ if SwapConfig::NAMES.contains(&&*lower) && find(name).is_err() => {
+            return Err(err!(FixedSetting, "{name} is the whole server's")
+                .hint(format!("An administrator can ALTER SYSTEM SET {name}.")));
+        }
         _ => (name, value),
     }))
 }
@@ -108,6 +123,9 @@ impl Settings {
         let (checked, expected) = match rule {
             Rule::Fixed => return Ok(()),
             Rule::Text => (Some(value.clone()), ""),
+            Rule::Name => (Some(value.to_lowercase()), ""),
+            Rule::Swap if value.is_empty() => (Some(String::new()), ""),
+            Rule::Swap => (SwapConfig::default().set(name, &value).map(|()| Some(value.trim().to_owned()))?, ""),
             Rule::Switch => (switch(&value).map(str::to_owned), "on or off"),
             Rule::Duration => (milliseconds(&value).map(show_duration), "a time such as 500ms, 30s or 5min"),
             Rule::TimeZone => (arrow_zone(&value).map(|_| value.clone()), "a time zone such as UTC or Europe/Madrid"),
@@ -136,9 +154,22 @@ impl Settings {
         set.map(String::as_str).or(find(name).ok().map(|(_, default, ..)| *default)).unwrap_or_default()
     }
 
-    pub fn show(&self, name: &str) -> Result<RecordBatch> {
-        let (name, ..) = *find(name)?;
-        Ok(RecordBatch::try_from_iter([(name, Arc::new(StringArray::from(vec![self.get(name)])) as ArrayRef)])?)
+    pub fn show(&self, name: &str, system: SwapConfig) -> Result<RecordBatch> {
+        let (name, value) = match self.swap(system)?.get(name) {
+            Ok(value) => (name, value),
+            Err(_) => find(name).map(|(name, ..)| (*name, self.get(name).to_owned()))?,
+        };
+        Ok(RecordBatch::try_from_iter([(name, Arc::new(StringArray::from(vec![value])) as ArrayRef)])?)
+    }
+
+    /// The system's settings, with the session's over them.
+    pub fn swap(&self, mut system: SwapConfig) -> Result<SwapConfig> {
+        let mut own = SwapConfig::OF_SESSION.into_iter().filter(|name| !self.get(name).is_empty());
+        own.try_for_each(|name| system.set(name, self.get(name))).map(|()| system)
+    }
+
+    pub fn resource_group(&self) -> &str {
+        self.get(RESOURCE_GROUP)
     }
 
     /// The settings whose values a client is told.

@@ -76,6 +76,11 @@ pub enum Change {
         table: Vec<String>,
         properties: BTreeMap<String, Option<String>>,
     },
+    /// No value means the config file's.
+    AlterSystem {
+        name: String,
+        value: Option<String>,
+    },
     CreateUser(User),
     AlterOrDropUser {
         name: String,
@@ -102,6 +107,7 @@ impl Change {
             Self::Insert { .. } => "INSERT",
             Self::DropTable { .. } => "DROP TABLE",
             Self::SetProperties { .. } => "ALTER TABLE",
+            Self::AlterSystem { .. } => "ALTER SYSTEM",
             Self::CreateUser(_) => "CREATE ROLE",
             Self::AlterOrDropUser { change: UserChange::Drop, .. } => "DROP ROLE",
             Self::AlterOrDropUser { .. } => "ALTER ROLE",

@@ -1,15 +1,19 @@
-//! The server's own database: users, table leases, and how each table's maintenance has gone.
+//! The server's own database: users, table leases, settings, policies and history.
 
 pub mod database;
+mod documents;
+mod history;
 mod users;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use sqlx::{Any, AnyPool, Transaction};
 
+pub use documents::Document;
+pub use history::{HistoryEntry, Tally};
 pub use users::{SCRAM_ITERATIONS, Secret, User, UserChange};
 
 use crate::error::{Context, Result, err};
@@ -23,6 +27,9 @@ const MIGRATIONS: &[&[&str]] = &[
     ],
     &[
         "CREATE TABLE icewright_outcomes (name TEXT PRIMARY KEY, last_success_ms BIGINT NOT NULL, failures BIGINT NOT NULL)",
+        "CREATE TABLE icewright_documents (kind TEXT NOT NULL, name TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (kind, name))",
+        "CREATE TABLE icewright_history (end_ms BIGINT NOT NULL, table_name TEXT NOT NULL, body TEXT NOT NULL)",
+        "CREATE INDEX icewright_history_by_time ON icewright_history (end_ms)",
     ],
 ];
 
@@ -99,8 +106,13 @@ impl State {
         Ok(())
     }
 
+    pub async fn forget_outcomes(&self, table: &str) -> Result<()> {
+        sqlx::query("DELETE FROM icewright_outcomes WHERE name = $1").bind(table).execute(&self.pool).await?;
+        Ok(())
+    }
+
     /// By `catalog.schema.table`.
-    pub async fn outcomes(&self) -> Result<HashMap<String, Outcomes>> {
+    pub async fn outcomes(&self) -> Result<BTreeMap<String, Outcomes>> {
         let rows: Vec<(String, i64, i64)> =
             sqlx::query_as("SELECT name, last_success_ms, failures FROM icewright_outcomes")
                 .fetch_all(&self.pool)

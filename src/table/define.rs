@@ -50,7 +50,7 @@ pub async fn create_schema(source: &Source, name: &str) -> Result<()> {
     source.catalog.create_schema(&TableName::new(name, "").namespace).await
 }
 
-/// The name that a new table may have.
+/// The name that a new table may have. The caller has listed the shortcuts.
 async fn free_name(source: &Source, name: &TableName) -> Result<TableName> {
     source.check_writable()?;
     check_name(&name.name)?;
@@ -59,8 +59,8 @@ async fn free_name(source: &Source, name: &TableName) -> Result<TableName> {
         found => found?,
     };
     let name = TableName::new(&schema, &name.name);
-    if source.is_shortcut(&name) {
-        return Err(err!(Refused, "{name} would be a shortcut: {}", Table::SHORTCUT_BY_GLOB));
+    if let Some(why) = source.shortcut(&name)? {
+        return Err(err!(Refused, "{name} would be a shortcut: {why}"));
     }
     match source.find(&name).await {
         Err(error) if error.kind == Kind::NoTable => Ok(name),

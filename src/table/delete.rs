@@ -16,11 +16,13 @@ use crate::storage::{Location, Storage};
 const FILES_AT_ONCE: usize = 1000;
 
 /// Deletes the candidates that the table, as it is now, does not reach and that are `ours`.
+/// `deleted` hears of each lot that has gone.
 pub async fn unreachable(
     job: &Job,
     table: &Table,
     mut candidates: Candidates,
     ours: impl Fn(&Location) -> bool,
+    deleted: impl Fn(usize),
 ) -> Result<Sorted> {
     let (table, mut sorted) = job
         .or_cancel(async {
@@ -38,6 +40,7 @@ pub async fn unreachable(
     for files in sorted.garbage.chunks(FILES_AT_ONCE) {
         let locations: Vec<Location> = files.iter().map(|file| file.location.clone()).collect();
         job.or_cancel(table.storage.delete(&locations)).await?;
+        deleted(locations.len());
         locations.iter().for_each(|file| tracing::debug!(%file, "deleted"));
     }
     Ok(sorted)

@@ -100,14 +100,26 @@ impl Table {
 
     /// Why this table is maintained elsewhere, if it is.
     pub fn shortcut(&self) -> Result<Option<&'static str>> {
-        if self.source.is_shortcut(&self.name) {
-            return Ok(Some(Self::SHORTCUT_BY_GLOB));
+        if let Some(why) = self.source.shortcut(&self.name)? {
+            return Ok(Some(why));
         }
         let marked = self.metadata.property("icewright.shortcut")?.unwrap_or(false);
         Ok(marked.then_some("it has the property icewright.shortcut=true"))
     }
 
-    pub const SHORTCUT_BY_GLOB: &str = "it matches the data source's shortcuts";
+    /// The table, or else why it is a shortcut. One that its name gives away is not even loaded.
+    pub async fn load_unless_shortcut(source: &Arc<Source>, name: &TableName) -> Result<Result<Self, &'static str>> {
+        if let Some(why) = source.shortcut(name)? {
+            return Ok(Err(why));
+        }
+        let table = Self::load(source, name).await?;
+        Ok(table.shortcut()?.map_or(Ok(table), Err))
+    }
+
+    /// What its lease is named by, so that two names for one table share it.
+    pub fn identity(&self) -> &str {
+        self.metadata.table_uuid.as_ref().unwrap_or(&self.metadata.location)
+    }
 
     pub fn check_not_shortcut(&self) -> Result<()> {
         match self.shortcut()? {
@@ -131,6 +143,11 @@ impl Table {
     }
 
     pub async fn manifests(&self, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
+        Ok(self.manifest_list(snapshot).await?.0)
+    }
+
+    /// With the list's own size.
+    async fn manifest_list(&self, snapshot: &Snapshot) -> Result<(Vec<ManifestFile>, u64)> {
         let id = snapshot.snapshot_id;
         let path = snapshot.manifest_list.as_ref();
         let path = path.ok_or_else(|| err!(Unsupported, "snapshot {id} has no manifest list"))?;
@@ -138,7 +155,10 @@ impl Table {
             return Err(err!(Unsupported, "{path} is encrypted"));
         }
         let (file, snapshot) = (self.storage.read(&Location::parse(path)?).await?, snapshot.clone());
-        let manifests = tokio::task::spawn_blocking(move || manifest_list::read(&file, &snapshot)).await?;
+        let manifests = tokio::task::spawn_blocking(move || {
+            manifest_list::read(&file, &snapshot).map(|list| (list, file.len() as u64))
+        })
+        .await?;
         manifests.context(|| format!("manifest list {path}"))
     }
 

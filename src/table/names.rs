@@ -51,6 +51,12 @@ impl Names {
         Err(err!(NoTable, "the table {name} does not exist in the search_path").hint("Name it as schema.table."))
     }
 
+    /// As [`Self::table`], with its data source's shortcuts known.
+    pub async fn table_to_change(&self, parts: &[String]) -> Result<Table> {
+        let table = self.table(parts).await?;
+        table.source.list_shortcuts().await.map(|()| table)
+    }
+
     /// The table of the current catalog at a location, which is absolute or relative to the warehouse.
     pub async fn table_at(&self, path: &str) -> Result<Table> {
         let warehouse = self.current.config.warehouse.as_deref().unwrap_or_default();

@@ -55,10 +55,23 @@ pub async fn manifests_of(
     snapshots: Vec<Snapshot>,
     seen: &mut HashSet<String>,
 ) -> Result<Vec<ManifestFile>> {
-    let read = |snapshot: Snapshot| async move { table.manifests(&snapshot).await };
+    manifests_and_lists_of(table, snapshots, seen, |_, _| Ok(())).await
+}
+
+/// `listed` is given each manifest list's path and size.
+pub async fn manifests_and_lists_of(
+    table: &Table,
+    snapshots: Vec<Snapshot>,
+    seen: &mut HashSet<String>,
+    mut listed: impl FnMut(&str, u64) -> Result<()>,
+) -> Result<Vec<ManifestFile>> {
+    let read = |snapshot: Snapshot| async move {
+        table.manifest_list(&snapshot).await.map(|list| (snapshot.manifest_list, list))
+    };
     let mut lists = stream::iter(snapshots).map(read).buffered(READS_AT_ONCE).boxed();
     let mut manifests = Vec::new();
-    while let Some(list) = lists.try_next().await? {
+    while let Some((path, (list, size_bytes))) = lists.try_next().await? {
+        listed(&path.unwrap_or_default(), size_bytes)?;
         manifests.extend(
             list.into_iter().filter(|manifest| !seen.contains(&manifest.path) && seen.insert(manifest.path.clone())),
         );

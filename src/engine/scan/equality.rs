@@ -16,6 +16,7 @@ use super::deletes::Applied;
 use super::keys::{DeletedKeys, RowAt};
 use super::{Columns, Piece, Scan, ScanFile};
 use crate::engine::acquire;
+use crate::engine::swap::Space;
 use crate::error::{Result, err};
 use crate::format::metadata::Metadata;
 use crate::table::FileTask;
@@ -51,7 +52,9 @@ pub async fn resolve(
 
 async fn build(scan: &Scan, key: &Arc<Key>, files: Vec<ScanFile>) -> Result<DeletedKeys> {
     let expected = files.iter().map(|file| file.entry.file.records).sum();
-    let keys = Arc::new(RwLock::new(DeletedKeys::new(expected, scan.engine.share_bytes, &scan.engine.swap_dir)));
+    let (limit_bytes, space) =
+        (scan.engine.share_bytes.min(scan.engine.swap.settings.memory_bytes()), Space::new(&scan.engine.swap));
+    let keys = Arc::new(RwLock::new(DeletedKeys::new(expected, limit_bytes, &space)));
     let (shared, columns, key) = (keys.clone(), &key.columns, key.clone());
     let insert = move |piece: &Piece, mut batches: super::piece::Batches| {
         if let Some(id) = key.ids.iter().find(|id| !piece.has_field(**id)) {
@@ -66,7 +69,7 @@ async fn build(scan: &Scan, key: &Arc<Key>, files: Vec<ScanFile>) -> Result<Dele
     };
     scan.map(files, columns, insert).try_collect::<()>().await?;
     let mut keys = keys.write().unwrap_or_else(PoisonError::into_inner);
-    Ok(std::mem::take(&mut *keys))
+    Ok(std::mem::replace(&mut *keys, DeletedKeys::new(0, 0, &space)))
 }
 
 async fn probe(

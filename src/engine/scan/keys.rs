@@ -1,24 +1,25 @@
 //! The keys of equality deletes: a hash table while it fits in memory, and a grace hash join after that.
 //!
 //! Once it has spilled, both the deleted keys and the rows' keys go to buckets on disk by their hash,
-//! and each bucket is joined by itself. The files have no name, so not even a crash leaves one behind.
+//! and each bucket is joined by itself.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
-use std::io::{BufRead, BufReader, BufWriter, Read, Seek, Write};
-use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use datafusion::common::HashMap;
 use roaring::RoaringTreemap;
 
-use crate::error::{Context, Result};
+use crate::engine::swap::{Space, SwapFile};
+use crate::error::{Result, err};
 use crate::job::lock;
 
 /// What a key costs beyond its own bytes: its slot, the table's spare room, and the allocator's rounding.
 const KEY_OVERHEAD_BYTES: usize = 56;
 const MAX_BUCKETS: u64 = 256;
+const MOST_BLOCK_BYTES: usize = 16 << 10;
+/// A key's length, and its row's file, position and sequence number.
+const HEAD_BYTES: usize = 32;
 /// In the place of a file's index, it marks a deleted key.
 const DELETED_KEY: usize = usize::MAX;
 
@@ -30,21 +31,22 @@ pub struct RowAt {
     pub sequence: i64,
 }
 
-#[derive(Default)]
 pub struct DeletedKeys {
     /// The newest sequence number at which each key was deleted.
     newest: HashMap<Box<[u8]>, i64>,
-    buckets: Vec<Mutex<BufWriter<File>>>,
+    /// Each with the block that it is filling.
+    buckets: Vec<Mutex<(SwapFile, Vec<u8>)>>,
     hasher: RandomState,
     used_bytes: usize,
     limit_bytes: usize,
     expected_keys: u64,
-    swap_dir: PathBuf,
+    space: Arc<Space>,
 }
 
 impl DeletedKeys {
-    pub fn new(expected_keys: u64, limit_bytes: usize, swap_dir: &Path) -> Self {
-        Self { expected_keys, limit_bytes, swap_dir: swap_dir.to_owned(), ..Default::default() }
+    pub fn new(expected_keys: u64, limit_bytes: usize, space: &Arc<Space>) -> Self {
+        let (newest, buckets, hasher, used_bytes) = Default::default();
+        Self { newest, buckets, hasher, used_bytes, limit_bytes, expected_keys, space: space.clone() }
     }
 
     pub fn spilled(&self) -> bool {
@@ -62,9 +64,7 @@ impl DeletedKeys {
         *newest = sequence.max(*newest);
         if self.used_bytes > self.limit_bytes {
             let buckets = (2 * self.expected_keys / self.newest.len() as u64).clamp(2, MAX_BUCKETS);
-            let open = |_| Ok(Mutex::new(BufWriter::new(tempfile::tempfile_in(&self.swap_dir)?)));
-            let buckets = std::fs::create_dir_all(&self.swap_dir).and_then(|()| (0..buckets).map(open).collect());
-            self.buckets = buckets.context(|| self.swap_failure())?;
+            self.buckets = (0..buckets).map(|_| Mutex::new((SwapFile::new(&self.space), Vec::new()))).collect();
             std::mem::take(&mut self.newest).into_iter().try_for_each(|(key, sequence)| self.insert(&key, sequence))?;
         }
         Ok(())
@@ -78,36 +78,41 @@ impl DeletedKeys {
         Ok(self.newest.get(key).is_some_and(|deleted_at| row.sequence < *deleted_at))
     }
 
-    fn swap_failure(&self) -> String {
-        format!("cannot spill to {}", self.swap_dir.display())
-    }
-
     fn spill(&self, key: &[u8], row: RowAt) -> Result<()> {
-        let mut bucket = lock(&self.buckets[self.hasher.hash_one(key) as usize % self.buckets.len()]);
+        let (file, block) = &mut *lock(&self.buckets[self.hasher.hash_one(key) as usize % self.buckets.len()]);
+        if !block.is_empty()
+            && block.len() + HEAD_BYTES + key.len() > self.space.swap.settings.block_bytes().min(MOST_BLOCK_BYTES)
+        {
+            file.append(&std::mem::take(block))?;
+        }
         let head =
             [key.len() as u64, row.file as u64, row.position, row.sequence.cast_unsigned()].map(u64::to_le_bytes);
-        bucket.write_all(head.as_flattened()).and_then(|()| bucket.write_all(key)).context(|| self.swap_failure())
+        block.extend_from_slice(head.as_flattened());
+        block.extend_from_slice(key);
+        Ok(())
     }
 
     /// The deleted positions of each file. In a bucket, every deleted key comes before the first row.
     pub fn join_spilled(&self) -> Result<BTreeMap<usize, RoaringTreemap>> {
         let mut deleted: BTreeMap<usize, RoaringTreemap> = BTreeMap::new();
         for bucket in &self.buckets {
-            let mut bucket = lock(bucket);
-            bucket.rewind().context(|| self.swap_failure())?;
-            let (mut reader, mut key) = (BufReader::new(bucket.get_ref()), Vec::new());
-            let mut keys = Self::new(0, usize::MAX, &self.swap_dir);
-            while !reader.fill_buf()?.is_empty() {
-                let mut head = [[0; 8]; 4];
-                reader.read_exact(head.as_flattened_mut())?;
-                let [length, file, position, sequence] = head.map(u64::from_le_bytes);
-                let row = RowAt { file: file as usize, position, sequence: sequence.cast_signed() };
-                key.resize(length as usize, 0);
-                reader.read_exact(&mut key)?;
-                if row.file == DELETED_KEY {
-                    keys.insert(&key, row.sequence)?;
-                } else if keys.deletes(&key, row)? {
-                    deleted.entry(row.file).or_default().insert(position);
+            let ((file, last), mut keys) = (&mut *lock(bucket), Self::new(0, usize::MAX, &self.space));
+            for block in (0..file.blocks()).map(|block| file.read(block)).chain([Ok(std::mem::take(last))]) {
+                let block = block?;
+                let mut rest = &block[..];
+                while let Some((head, body)) = rest.split_first_chunk::<HEAD_BYTES>() {
+                    let [length, file, position, sequence] =
+                        std::array::from_fn(|at| u64::from_le_bytes(head.as_chunks().0[at]));
+                    let row = RowAt { file: file as usize, position, sequence: sequence.cast_signed() };
+                    let (key, after) = body
+                        .split_at_checked(length as usize)
+                        .ok_or_else(|| err!(Corrupt, "a swap file is damaged"))?;
+                    if row.file == DELETED_KEY {
+                        keys.insert(key, row.sequence)?;
+                    } else if keys.deletes(key, row)? {
+                        deleted.entry(row.file).or_default().insert(position);
+                    }
+                    rest = after;
                 }
             }
         }

@@ -84,7 +84,7 @@ impl Scan {
         const PROPERTY: &str = "schema.name-mapping.default";
         let mapping = table.metadata.properties.get(PROPERTY).map(|json| serde_json::from_str(json).map(Arc::new));
         let mapping = mapping.transpose().context(|| format!("the table property {PROPERTY}"))?;
-        Ok(Self { engine: engine.clone(), table: table.clone(), mapping })
+        Ok(Self { engine: engine.for_table(&table.metadata)?, table: table.clone(), mapping })
     }
 
     /// Opens the files in order.

@@ -9,6 +9,7 @@ use iceberg::spec::NestedFieldRef;
 use super::layout::Layout;
 use super::output::OutputFile;
 use super::writer::{FileLimit, Writer, encode};
+use crate::engine::swap::Space;
 use crate::engine::{Engine, Rows, convert};
 use crate::error::{Result, err};
 use crate::format::manifest::{DataFile, Entry};
@@ -21,7 +22,7 @@ use crate::table::{Commit, NewSnapshot, Table};
 /// Commits rows whose columns are those of the table's current schema, and returns how many there were.
 /// Each input gets its own files.
 pub async fn append(engine: &Engine, job: &Job, table: &Table, inputs: Vec<Rows>) -> Result<u64> {
-    let drafts = Drafts::default();
+    let (engine, drafts) = (&engine.for_table(&table.metadata)?, Drafts::default());
     let outcome = write_and_commit(engine, job, table, inputs, &drafts).await;
     drafts.discard(&table.storage).await;
     outcome
@@ -42,7 +43,7 @@ async fn write_and_commit(
     for input in inputs {
         let schema = layout.columns.schema.clone();
         let stored = input.map(move |batch| convert::by_name(&batch?, &schema)).boxed();
-        let files = job.or_cancel(writer.write_all(stored, order.as_ref(), drop)).await?;
+        let files = job.or_cancel(writer.write_all(stored, order.as_ref(), &Space::new(&engine.swap), drop)).await?;
         rows += files.iter().map(|file| file.records).sum::<u64>();
         snapshot.add(table, files.into_iter().map(|file| Entry::added(spec_id, file, None)).collect()).await?;
     }

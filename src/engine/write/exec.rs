@@ -114,7 +114,8 @@ impl RewriteExec {
         let writer =
             Writer { engine: &scan.engine, table: &scan.table, layout, drafts, spec_id: self.to.spec_id, limit };
         let rows = scan.rows(inputs, &layout.columns, |_| true);
-        let files = writer.write_all(rows, method.order.as_ref(), |rows| rows_written.add(rows)).await?;
+        let files =
+            writer.write_all(rows, method.order.as_ref(), &self.rewrite.space, |rows| rows_written.add(rows)).await?;
         // Deletes are scoped by the partition that a file is listed under, so rows may not leave it unchecked.
         match files.iter().any(|file| self.to.partition.as_ref().is_some_and(|listed| *listed != file.partition)) {
             true => {

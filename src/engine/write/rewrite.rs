@@ -9,6 +9,7 @@ use roaring::RoaringTreemap;
 
 use super::layout::Layout;
 use crate::engine::scan::{Scan, ScanFile};
+use crate::engine::swap::Space;
 use crate::error::{Error, Kind, Result};
 use crate::format::manifest::Entry;
 use crate::format::sort_order::Order;
@@ -38,6 +39,8 @@ pub struct Rewrite {
     pub rows_written: Count,
     pub spliced_row_groups: Count,
     pub spills: Count,
+    /// Where its sorts swap.
+    pub space: Arc<Space>,
 }
 
 impl Rewrite {
@@ -53,6 +56,7 @@ impl Rewrite {
             rows_written: MetricBuilder::new(&metrics).counter("rows_written", 0),
             spliced_row_groups: MetricBuilder::new(&metrics).counter("spliced_row_groups", 0),
             spills: MetricBuilder::new(&metrics).spill_count(0),
+            space: Space::new(&scan.engine.swap),
             scan,
             target_file_bytes,
             metrics,

@@ -12,7 +12,7 @@ use iceberg::spec::Transform;
 use super::layout::Layout;
 use super::output::{OutputFile, RowGroup};
 use super::recode::{self, Encoder};
-use crate::engine::sort::size_of_rows;
+use crate::engine::swap::{Space, size_of_rows};
 use crate::engine::{Engine, Rows, transform};
 use crate::error::Result;
 use crate::format::manifest::DataFile;
@@ -70,11 +70,18 @@ pub async fn encode(engine: &Engine, layout: &Layout, batches: &[RecordBatch]) -
 
 impl Writer<'_> {
     /// Writes rows that come in any order: they are sorted by partition, and within one by `order`.
-    pub async fn write_all(&self, rows: Rows, order: Option<&Order>, written: impl Fn(usize)) -> Result<Vec<DataFile>> {
+    pub async fn write_all(
+        &self,
+        rows: Rows,
+        order: Option<&Order>,
+        space: &Arc<Space>,
+        written: impl Fn(usize),
+    ) -> Result<Vec<DataFile>> {
         let spec = self.table.metadata.spec(self.spec_id)?;
         spec.typed_fields()?;
         let (layout, fields, by) = (self.layout.clone(), spec.fields.clone(), order.cloned());
-        let mut rows = self.engine.sort(rows, move |batch| sort_keys(&layout, batch, &fields, by.as_ref())).await?;
+        let mut rows =
+            self.engine.sort(rows, space, move |batch| sort_keys(&layout, batch, &fields, by.as_ref())).await?;
 
         let (mut output, width) = (Output::default(), self.layout.columns.fields.len());
         while let Some(batch) = rows.try_next().await? {

@@ -6,6 +6,7 @@ mod rules;
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -17,6 +18,7 @@ use self::rules::{Group, PartitionKey, Rules, size_of};
 use super::words::{count, idle, size, with_notes};
 use super::{Forecast, Report, Worker};
 use crate::engine::scan::Scan;
+use crate::engine::swap::Space;
 use crate::engine::write::{Destination, Rewrite, RewriteExec};
 use crate::error::{Error, Kind, Result, err};
 use crate::format::manifest::Entry;
@@ -42,6 +44,9 @@ pub struct Compacted {
     spliced_row_groups: usize,
     spilled: bool,
     verified: bool,
+    /// Where its sorts swapped, if it made any.
+    sort: Option<Arc<Space>>,
+    pub over_budget: bool,
     why_idle: String,
 }
 
@@ -60,6 +65,18 @@ impl Compacted {
 }
 
 impl Report for Compacted {
+    fn in_full(&self) -> String {
+        match self.shortfall() {
+            Some(shortfall) if self.is_idle() => shortfall,
+            Some(shortfall) => format!("after {self}: {shortfall}"),
+            None => self.to_string(),
+        }
+    }
+
+    fn needs_a_word(&self) -> bool {
+        self.is_idle() || self.sort.as_ref().is_some_and(|space| space.has_swapped())
+    }
+
     fn is_complete(&self) -> bool {
         self.left_alone.is_empty()
     }
@@ -82,6 +99,8 @@ impl fmt::Display for Compacted {
             (self.rewritten_files > 0, format!("{} to {}", size(self.rewritten_bytes), size(self.added_bytes))),
             (self.spliced_row_groups > 0, format!("spliced {}", count(self.spliced_row_groups, "row group"))),
             (self.removed_delete_files > 0, format!("dropped {}", count(self.removed_delete_files, "delete file"))),
+            (self.sort.is_some(), self.sort.as_ref().map(ToString::to_string).unwrap_or_default()),
+            (self.over_budget, "more is left for the next run".to_owned()),
             (self.verified, "verified by checksum".to_owned()),
             (self.spilled, "equality deletes spilled to disk".to_owned()),
         ];
@@ -119,6 +138,11 @@ pub async fn run(worker: &Worker, table: &Table, options: &Options) -> Result<Co
     };
     let outcome = run.rounds(table.clone()).await;
     run.drafts.discard(&table.storage).await;
+    worker.count(|tally| {
+        (tally.read_data_files, tally.read_bytes) = (run.report.rewritten_files as u64, run.report.rewritten_bytes);
+        (tally.added_data_files, tally.failed_data_files) =
+            (run.report.added_files as u64, run.report.left_alone.len() as u64);
+    });
     match outcome {
         Ok(()) => Ok(run.report),
         Err(error) if run.report.is_idle() => Err(error),
@@ -164,7 +188,8 @@ impl Run<'_> {
                 (false, false) => self.scope.only_partitions = Some(again),
                 (true, _) => {}
             }
-            self.scope.rewritten_files = self.report.rewritten_files;
+            (self.scope.rewritten_files, self.scope.rewritten_bytes) =
+                (self.report.rewritten_files, self.report.rewritten_bytes);
             table = job.or_cancel(table.reload()).await?;
         }
     }
@@ -180,7 +205,7 @@ impl Run<'_> {
             drafts: &drafts,
             written: HashSet::new(),
         };
-        self.report.why_idle = plan.why_idle;
+        (self.report.why_idle, self.report.over_budget) = (plan.why_idle, self.report.over_budget || plan.over_budget);
         let (mut again, rules) = (HashSet::new(), Rules::new(self.options, table.metadata.target_file_bytes()?)?);
         let Some(rewrite) = self.prepare(table, &rules, &plan.groups)? else {
             if plan.dangling > 0 {
@@ -193,7 +218,7 @@ impl Run<'_> {
         let groups_a_commit = plan.groups.len().div_ceil(self.options.max_commits);
         while !plan.groups.is_empty() {
             let wave = match self.options.selection {
-                Selection::Thrifty => groups_within(&plan.groups, WAVE_BYTES),
+                Selection::Thrifty | Selection::Tiered => groups_within(&plan.groups, WAVE_BYTES),
                 _ => groups_a_commit.min(plan.groups.len()),
             };
             let rewrites = self.rewrite_wave(&rewrite, &rules, plan.sequence, plan.groups.drain(..wave).collect());
@@ -205,6 +230,9 @@ impl Run<'_> {
         }
         self.report.spliced_row_groups += rewrite.spliced_row_groups.value();
         self.report.spilled |= rewrite.spills.value() > 0;
+        if self.options.method.order.is_some() || rewrite.space.has_swapped() {
+            self.report.sort = Some(rewrite.space.clone());
+        }
         if plan.capped {
             self.scope.except_files.extend(swap.written);
         }

@@ -30,6 +30,8 @@ pub struct Plan {
     /// Files that would be taken, but cannot be rewritten faithfully, each with the cause.
     pub left_alone: Vec<(String, Error)>,
     pub capped: bool,
+    /// The limit on its bytes has left groups out.
+    pub over_budget: bool,
 }
 
 /// What a later plan of the same run leaves out.
@@ -38,6 +40,7 @@ pub struct Scope {
     pub only_partitions: Option<HashSet<PartitionKey>>,
     pub except_files: HashSet<String>,
     pub rewritten_files: usize,
+    pub rewritten_bytes: u64,
 }
 
 fn check_rewritable(table: &Table, task: &FileTask) -> Result<()> {
@@ -101,5 +104,9 @@ pub async fn plan(engine: &Engine, table: &Table, options: &Options, scope: &Sco
         plan.groups.extend(rules.groups(tasks).into_iter().map(|tasks| Group { key: key.clone(), tasks }));
     }
     rules.arrange(&mut plan.groups, options.max_files.saturating_sub(scope.rewritten_files));
+    plan.over_budget = rules.fit(&mut plan.groups, options.max_input_bytes.saturating_sub(scope.rewritten_bytes));
+    if plan.over_budget {
+        "what is worth rewriting is larger than max_rewrite_mb_per_run".clone_into(&mut plan.why_idle);
+    }
     Ok(plan)
 }

@@ -24,6 +24,8 @@ pub enum Selection {
     UnderThreshold,
     /// Only what lowers the count of files or deletes, at a cost in line with the gain.
     Thrifty,
+    /// As thrifty, for runs that come again and again: a rewritten file is left until the next one would triple it.
+    Tiered,
     All,
 }
 
@@ -49,6 +51,7 @@ pub struct Options {
     pub delete_file_threshold: usize,
     pub delete_ratio_threshold: f64,
     pub max_files: usize,
+    pub max_input_bytes: u64,
     pub job_order: Option<JobOrder>,
     pub groups_at_once: usize,
     pub max_commits: usize,
@@ -76,6 +79,7 @@ impl Default for Options {
             delete_file_threshold: usize::MAX,
             delete_ratio_threshold: 0.3,
             max_files: usize::MAX,
+            max_input_bytes: u64::MAX,
             job_order: None,
             groups_at_once: usize::MAX,
             max_commits: 1,
@@ -109,6 +113,21 @@ pub struct Group {
 
 pub fn size_of(tasks: &[FileTask]) -> u64 {
     tasks.iter().map(|task| task.entry.file.size_bytes).sum()
+}
+
+/// It goes by rows, since a tiny file is mostly footer. Files of about one size may always join, so that none is stranded.
+fn leave_upper_tiers(tasks: &mut Vec<FileTask>) {
+    let rows = |task: &FileTask| task.entry.file.records;
+    // A rewrite's output is older than its commit. In v1 both numbers are 0.
+    let is_output = |entry: &Entry| entry.data_sequence < entry.file_sequence || entry.file_sequence == Some(0);
+    tasks.sort_by_key(|task| std::cmp::Reverse(rows(task)));
+    let (mut total, least): (u64, _) = (tasks.iter().map(rows).sum(), tasks.last().map_or(0, rows));
+    tasks.retain(|task| {
+        let stays =
+            task.deletes.is_empty() && is_output(&task.entry) && rows(task) > 2 * least && total < 3 * rows(task);
+        total -= if stays { rows(task) } else { 0 };
+        !stays
+    });
 }
 
 pub struct Rules<'a> {
@@ -152,7 +171,7 @@ impl<'a> Rules<'a> {
         let (files, bytes) = (group.len(), size_of(group));
         let by_size = match self.options.selection {
             Selection::All => true,
-            Selection::Thrifty => bytes.div_ceil(self.target_bytes).max(1) < files as u64,
+            Selection::Thrifty | Selection::Tiered => bytes.div_ceil(self.target_bytes).max(1) < files as u64,
             Selection::BySize | Selection::UnderThreshold => {
                 bytes > self.max_bytes
                     || (files > 1 && (files >= self.options.min_input_files || bytes > self.target_bytes))
@@ -163,7 +182,10 @@ impl<'a> Rules<'a> {
 
     /// The groups of one partition. Files stay in the order in which they were added.
     pub fn groups(&self, mut tasks: Vec<FileTask>) -> Vec<Vec<FileTask>> {
-        if self.options.selection == Selection::Thrifty {
+        if self.options.selection == Selection::Tiered {
+            leave_upper_tiers(&mut tasks);
+        }
+        if matches!(self.options.selection, Selection::Thrifty | Selection::Tiered) {
             let clean = tasks.iter().filter(|task| task.deletes.is_empty());
             let mut sizes: Vec<u64> = clean.map(|task| task.entry.file.size_bytes).collect();
             sizes.sort_unstable();
@@ -207,6 +229,23 @@ impl<'a> Rules<'a> {
         groups.retain(|group| !group.tasks.is_empty());
     }
 
+    /// Keeps what fits in `most_bytes`, the smallest files first. Returns whether anything was left out.
+    pub fn fit(&self, groups: &mut Vec<Group>, mut most_bytes: u64) -> bool {
+        if groups.iter().map(|group| size_of(&group.tasks)).sum::<u64>() <= most_bytes {
+            return false;
+        }
+        groups.sort_by_key(|group| size_of(&group.tasks) / group.tasks.len() as u64);
+        groups.retain_mut(|group| {
+            group.tasks.sort_by_key(|task| task.entry.file.size_bytes);
+            let mut left = most_bytes;
+            group.tasks.retain(|task| left.checked_sub(task.entry.file.size_bytes).map(|rest| left = rest).is_some());
+            group.tasks = self.groups(std::mem::take(&mut group.tasks)).into_iter().next().unwrap_or_default();
+            most_bytes -= size_of(&group.tasks);
+            !group.tasks.is_empty()
+        });
+        true
+    }
+
     /// How many files a sort makes of this many bytes. As in Spark, a small remainder is spread over the others.
     pub fn output_files(&self, bytes: u64) -> u64 {
         let (whole, remainder) = (bytes / self.target_bytes, bytes % self.target_bytes);
@@ -228,6 +267,47 @@ impl<'a> Rules<'a> {
                 self.options.min_input_files
             ),
             _ => format!("no partition has small {noun}s that are worth joining"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+    use crate::format::manifest::DataFile;
+
+    /// A week of merges at the highest frequency, in one partition. A file's path is the most rewrites of any of its rows.
+    #[test]
+    fn a_policy_rewrites_no_row_more_than_ten_times_and_keeps_few_files() {
+        let options = Options { selection: Selection::Tiered, ..Options::routine() };
+        let rules = Rules::new(&options, 512 << 20).unwrap();
+        for (seed, (most_rows, row_bytes)) in (0..).zip([(1, 10), (100, 10), (10_000, 50), (200_000, 100)]) {
+            let (mut random, mut files) = (StdRng::seed_from_u64(seed), Vec::new());
+            let file = |records: u64, rewrites: i64| {
+                let file = DataFile {
+                    path: rewrites.to_string(),
+                    records,
+                    size_bytes: 2000 + records * row_bytes,
+                    ..Default::default()
+                };
+                let entry = Entry { file_sequence: Some(1 + rewrites), ..Entry::added(0, file, Some(1)) };
+                FileTask { entry: Arc::new(entry), deletes: Vec::new() }
+            };
+            for _ in 0..7 * 24 * 12 {
+                files.extend((0..random.random_range(1..4)).map(|_| file(random.random_range(1..=most_rows), 0)));
+                files.retain(|task| rules.takes(task));
+                for group in rules.groups(files.clone()) {
+                    files.retain(|task| !group.iter().any(|input| Arc::ptr_eq(&input.entry, &task.entry)));
+                    let rewrites =
+                        1 + group.iter().map(|task| task.entry.file.path.parse::<i64>().unwrap()).max().unwrap();
+                    assert!(rewrites <= 10, "{rewrites} rewrites, with files of up to {most_rows} rows");
+                    files.push(file(group.iter().map(|task| task.entry.file.records).sum(), rewrites));
+                }
+                assert!(files.len() <= 20, "{} small files", files.len());
+            }
         }
     }
 }

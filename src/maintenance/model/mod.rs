@@ -22,6 +22,7 @@ use super::routine::{self, Operation};
 use super::{Retention, Worker, compact, orphans};
 use crate::catalog::Sources;
 use crate::clock::Clock;
+use crate::config::SwapConfig;
 use crate::engine::write::Method;
 use crate::engine::{Condition, Engine};
 use crate::format::sort_order::Order;
@@ -52,7 +53,7 @@ fn operations(retain_last: u32) -> [Operation; 5] {
         Retention { older_than_ms: Some(i64::MAX), retain_last: NonZeroU32::new(retain_last), ..Default::default() };
     let orphans = orphans::Options { older_than_ms: i64::MAX, ..Default::default() };
     [
-        Operation::Compact,
+        Operation::Compact(Box::new(compact::Options::routine())),
         Operation::Manifests,
         Operation::Stats,
         Operation::Snapshots(retention),
@@ -87,8 +88,8 @@ fn random_step(random: &mut StdRng) -> Step {
 /// Runs a step under a plan of faults. Returns the failure that it reported, if any.
 async fn maintain(engine: &Engine, lake: &Lake, step: &Step, plan: &Arc<Plan>) -> Option<String> {
     let table = lake.table_under(plan).await;
-    let neighbours = Arc::new(Neighbours::new(&Sources([table.source.clone()].into()), None));
-    let worker = Worker { job: Job::detached(Clock::default()), engine: engine.clone(), neighbours };
+    let neighbours = Neighbours::new(&Sources([table.source.clone()].into()), None);
+    let worker = Worker::new(Job::detached(Clock::default()), engine.clone(), neighbours);
     let failure = match step {
         Step::Routine(operations) => Some(routine::run(&worker, &table, operations).await.unwrap())
             .filter(|done| done.failed)
@@ -171,7 +172,7 @@ async fn no_history_and_no_fault_loses_a_row() {
     let seeds = std::env::var("ICEWRIGHT_SEEDS").unwrap_or(DEFAULT_SEEDS.to_owned());
     let (first, end) = seeds.split_once("..").unwrap();
     let swap = tempfile::tempdir().unwrap();
-    let engine = Engine::new(MEMORY_BYTES, swap.path().to_owned()).unwrap();
+    let engine = Engine::new(MEMORY_BYTES, SwapConfig { dir: swap.path().to_owned(), ..Default::default() }).unwrap();
     let run = |seed: u64| {
         tokio::spawn(history(engine.clone(), seed))
             .map(move |done| done.unwrap_or_else(|_| panic!("seed {seed} failed")))

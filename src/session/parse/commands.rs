@@ -4,8 +4,11 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::{Words, normal, parser};
+use crate::config::SwapConfig;
 use crate::error::{Result, err};
-use crate::session::statement::{CursorCommand, Statement};
+use crate::session::statement::{Change, CursorCommand, Statement};
+
+const DENODO_SWAP_DIR: &str = "com.denodo.vdb.engine.swap.swapmanager.swapdir";
 
 /// A setting's value is free text, which the SQL parser would read as an expression.
 pub fn parse(tokens: &[TokenWithSpan]) -> Result<Option<Statement>> {
@@ -36,6 +39,21 @@ pub fn parse(tokens: &[TokenWithSpan]) -> Result<Option<Statement>> {
             Statement::Use(name.name().and_then(|parts| name.end().map(|()| parts))?)
         }
         ["set", "transaction", ..] | ["set", "session", "characteristics", ..] => Statement::Ignored("SET"),
+        ["alter", "system", "set" | "reset", ..] => match parse(&tokens[2..])? {
+            Some(Statement::Set { name, value, .. }) => {
+                Statement::Change(Box::new(Change::AlterSystem { name, value }))
+            }
+            _ => {
+                return Err(err!(
+                    Syntax,
+                    "syntax error: write ALTER SYSTEM SET name = value, or ALTER SYSTEM RESET name"
+                ));
+            }
+        },
+        ["set", DENODO_SWAP_DIR, "=" | "to", _] => {
+            let value = (words[3] != "default").then(|| texts[3].clone());
+            Statement::Change(Box::new(Change::AlterSystem { name: SwapConfig::DIR.to_owned(), value }))
+        }
         ["reset", "all"] => Statement::ResetAll("RESET"),
         ["discard", "all"] => Statement::ResetAll("DISCARD ALL"),
         ["reset", _, ..] => Statement::Set { name: name(&words[1..]), value: None, local: false },

@@ -3,9 +3,8 @@
 use tokio_postgres::types::{Kind, Type};
 
 use super::listing::{Listing, Relation, routines};
-use super::tables::row;
 use super::{CatalogTable, Depth};
-use crate::engine::Row;
+use crate::engine::{Row, row};
 
 pub const TABLES: &[CatalogTable] = &[
     CatalogTable {

@@ -97,7 +97,7 @@ async fn relation(source: &Arc<Source>, name: TableName, depth: Depth) -> Relati
 }
 
 fn system_views() -> impl Iterator<Item = Relation> {
-    system_tables::TABLES.into_iter().map(|(name, columns)| {
+    system_tables::TABLES.into_iter().map(|(name, columns, _)| {
         let column = |field: &arrow::datatypes::FieldRef| Column {
             name: field.name().clone(),
             of: PgType::of(field),

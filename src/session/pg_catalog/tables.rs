@@ -7,14 +7,8 @@ use tokio_postgres::types::Type;
 
 use super::listing::{Listing, OWNER_OID, PG_CLASS_OID, PG_PROC_OID, Routine, oid, routines};
 use super::{CatalogTable, Depth};
-use crate::engine::Row;
+use crate::engine::{Row, row};
 use crate::session::pg_type::{PgType, TYPES};
-
-/// `row![a, b]` makes a [`Row`] of whatever turns into a cell.
-macro_rules! row {
-    ($($cell:expr),* $(,)?) => { vec![$(datafusion::common::ScalarValue::from($cell)),*] };
-}
-pub(super) use row;
 
 pub fn list<T: Into<ScalarValue>>(items: impl Iterator<Item = T>, of: &DataType) -> ScalarValue {
     ScalarValue::List(ScalarValue::new_list_nullable(&items.map(Into::into).collect::<Vec<_>>(), of))

@@ -19,7 +19,10 @@ pub use postgres::select_of;
 use super::evaluate::each_expression;
 use super::parse::{AS_OF_TIMESTAMP, AS_OF_VERSION, normal};
 use super::pg_catalog;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, err};
+
+/// Each operator of a chain is a level, and the time that planning takes grows much faster than the depth.
+const MAX_DEPTH: usize = 1000;
 
 #[derive(Debug)]
 pub struct AsOf {
@@ -50,6 +53,7 @@ struct Rewriter {
     /// For each SELECT that is open: what PostgreSQL would call its columns, from before they were rewritten.
     column_names: Vec<Vec<names::Name>>,
     reads_catalog: bool,
+    depth: usize,
 }
 
 pub fn rewrite(statement: &mut Statement, catalog: &str) -> Result<Named> {
@@ -173,7 +177,16 @@ impl VisitorMut for Rewriter {
         ControlFlow::Continue(())
     }
 
+    fn pre_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
+        self.depth += 1;
+        match self.depth > MAX_DEPTH {
+            true => ControlFlow::Break(err!(Limit, "an expression has a chain of more than {MAX_DEPTH} operators")),
+            false => ControlFlow::Continue(()),
+        }
+    }
+
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        self.depth -= 1;
         if self.reads_catalog {
             empty::fold_expr(expr);
         }

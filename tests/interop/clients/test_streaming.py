@@ -7,6 +7,7 @@ import pytest
 from psycopg.pq import ExecStatus
 from py4j.protocol import Py4JJavaError
 
+from harness.chunks import PROTOCOLS, send
 from harness.lake import Lake
 from harness.process import is_at_rest, mapped_file_bytes, peak_rss_bytes
 from harness.waiting import wait_until
@@ -39,16 +40,7 @@ def wait_until_stalled(server):
     wait_until(lambda: all(is_at_rest(server.pid) for _ in range(100)))
 
 
-def send(libpq, protocol, statement):
-    libpq.nonblocking = 0
-    if protocol == "simple":
-        libpq.send_query(statement.encode())
-    else:
-        libpq.send_query_params(statement.encode(), [], result_format=1)
-    libpq.set_chunked_rows_mode(100_000)
-
-
-@pytest.mark.parametrize("protocol", ["simple", "extended"])
+@pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_six_million_rows_stream_in_under_200_mib_to_a_client_that_pauses(server, protocol):
     with closing(server.connect()) as connection:
         send(connection.pgconn, protocol, QUERY)

@@ -1,5 +1,6 @@
 """What Linux reports about a running process."""
 
+import os
 import re
 from pathlib import Path
 
@@ -12,6 +13,12 @@ def peak_rss_bytes(pid: int) -> int:
 def mapped_file_bytes(pid: int) -> int:
     """The resident pages of its executable and libraries."""
     return _status_bytes(pid, "RssFile")
+
+
+def cpu_seconds(pid: int) -> float:
+    """The user and system time of all its threads, past and present."""
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def is_at_rest(pid: int) -> bool:

@@ -45,6 +45,7 @@ class Server:
         self.data_dir = data_dir
         self.password = PASSWORD
         self.port = 0
+        self.greeting = ""
         self.notices: list[str] = []
         self._config = config
         self._env = env
@@ -118,6 +119,8 @@ class Server:
 
     def kill(self) -> None:
         """Sends SIGKILL."""
+        if self._final_log is not None:
+            return
         self._process.kill()
         self._process.communicate()
         self._final_log = self.log
@@ -132,6 +135,7 @@ class Server:
             if not chunk:
                 raise RuntimeError(f"the server did not start:\n{printed.decode()}{self.log}")
             printed += chunk
+        self.greeting = printed.decode()
         return int(match[1])
 
 

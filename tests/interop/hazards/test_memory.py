@@ -40,8 +40,8 @@ def test_equality_deletes_past_the_memory_limit_spill(share_jdbc):
 
 @pytest.mark.parametrize("order", ["n", "zorder(n, id)"])
 def test_a_sort_past_the_memory_limit_spills(share_jdbc, order):
-    """The rows take 100 MiB in memory and almost nothing on disk. A sort always gets 32 MiB."""
-    lake = share_jdbc(config="memory_mb = 1")
+    """The rows take 100 MiB in memory and almost nothing on disk."""
+    lake = share_jdbc(config="swap.max_node_memory_mb = 8")
     table = lake.create_as(
         "t", "SELECT id, hash(id) AS n, repeat('x', 1000) || id % 7 AS v FROM range(100000)"
     )

@@ -31,6 +31,12 @@ def calls(idle_server, neglected_lake):
         ICEBERG_VIEWS: "",
         "system.register_table": f"'sales.twin', '{table.metadata_location}'",
         "system.cancel_job": "1",
+        "system.set_optimization": "true",
+        "system.set_policy": "enabled => false",
+        "system.reset_policy": "",
+        "system.run_policies": "",
+        "system.create_resource_group": "'bulk', 1, 64",
+        "system.drop_resource_group": "'bulk'",
     }
     listed = idle_server.sql("SELECT name FROM system.procedures WHERE changes_tables")
     assert {row["name"] for row in listed} | {"system.cancel_job"} == set(arguments)

@@ -1,10 +1,14 @@
 //! The config file: read, expanded from the environment, and checked once.
 
+mod swap;
+
 use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+
+pub use swap::SwapConfig;
 
 use crate::error::{Context, Error, Kind, Result, err};
 
@@ -27,6 +31,11 @@ pub struct Config {
     pub max_connections: NonZeroU32,
     pub max_login_failures: NonZeroU32,
     pub tls: Option<TlsConfig>,
+    pub http_listen: Option<String>,
+    pub log_format: LogFormat,
+    pub policy_seconds: u32,
+    pub history_days: NonZeroU32,
+    pub swap: SwapConfig,
     #[serde(rename = "data_source")]
     pub data_sources: Vec<SourceConfig>,
 }
@@ -58,6 +67,30 @@ pub struct SourceConfig {
     pub read_only: bool,
     #[serde(default, deserialize_with = "properties")]
     pub properties: Properties,
+    pub fabric: Option<FabricConfig>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FabricConfig {
+    pub workspace_id: String,
+    pub item_id: String,
+    pub token: String,
+    #[serde(default = "default_fabric_endpoint")]
+    pub endpoint: String,
+}
+
+fn default_fabric_endpoint() -> String {
+    "https://api.fabric.microsoft.com".to_owned()
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[serde(alias = "TEXT", alias = "Text")]
+    Text,
+    #[serde(alias = "JSON", alias = "Json")]
+    Json,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -112,6 +145,11 @@ impl Default for Config {
             max_connections: const { NonZeroU32::new(100).unwrap() },
             max_login_failures: const { NonZeroU32::new(5).unwrap() },
             tls: None,
+            http_listen: None,
+            log_format: LogFormat::Text,
+            policy_seconds: 30,
+            history_days: const { NonZeroU32::new(30).unwrap() },
+            swap: SwapConfig::default(),
             data_sources: Vec::new(),
         }
     }
@@ -128,6 +166,8 @@ impl Config {
             None => Self::default(),
         };
         config.data_dir = std::path::absolute(data_dir.unwrap_or(&config.data_dir))?;
+        let is_unset = config.swap.dir.as_os_str().is_empty();
+        config.swap.dir = if is_unset { config.data_dir.join("swap") } else { std::path::absolute(&config.swap.dir)? };
         let embedded = config.embedded_source();
         let replaced = config.data_sources.iter().any(|source| {
             source.is_named(EMBEDDED_DATABASE, EMBEDDED_NAME) || source.catalog.eq_ignore_ascii_case(EMBEDDED_CATALOG)
@@ -170,6 +210,7 @@ impl Config {
             shortcuts: Vec::new(),
             read_only: false,
             properties: Properties::new(),
+            fabric: None,
         }
     }
 

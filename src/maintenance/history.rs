@@ -1,0 +1,88 @@
+//! Running an operation so that the history has it, however it ends.
+
+use std::sync::{Arc, Mutex};
+
+use super::{Report, Worker};
+use crate::error::Result;
+use crate::format::metadata::MAIN;
+use crate::job::lock;
+use crate::state::{HistoryEntry, State, Tally};
+use crate::storage::Location;
+use crate::table::reachable::{Candidates, Sorted};
+use crate::table::{Table, delete};
+
+/// Where a job's operations are recorded, and what they say of it.
+#[derive(Debug, Clone)]
+pub struct Recorder {
+    pub state: State,
+    pub kept_ms: i64,
+    pub trigger: &'static str,
+    pub user: Option<String>,
+}
+
+fn head(table: &Table) -> Option<i64> {
+    table.metadata.head(MAIN).map(|head| head.snapshot_id)
+}
+
+impl Worker {
+    pub(super) fn count(&self, add: impl FnOnce(&mut Tally)) {
+        add(&mut lock(&self.tally));
+    }
+
+    pub(super) async fn delete(
+        &self,
+        table: &Table,
+        candidates: Candidates,
+        ours: impl Fn(&Location) -> bool,
+    ) -> Result<Sorted> {
+        delete::unreachable(&self.job, table, candidates, ours, |files| {
+            self.count(|tally| tally.deleted_files += files as u64)
+        })
+        .await
+    }
+
+    /// Runs `operation` on the table as it is now.
+    pub async fn recorded<R: Report, F: Future<Output = Result<R>>>(
+        &self,
+        table: &Table,
+        name: &str,
+        operation: impl FnOnce(Worker, Table) -> F,
+    ) -> Result<R> {
+        let (start_ms, tally, mut before) = (self.job.clock.now_ms(), Arc::new(Mutex::default()), head(table));
+        let outcome = match self.job.or_cancel(table.reload()).await {
+            Ok(fresh) => {
+                before = head(&fresh);
+                operation(Self { tally: Arc::clone(&tally), ..self.clone() }, fresh).await
+            }
+            Err(error) => Err(error),
+        };
+        let Some(recorder) = &self.recorder else { return outcome };
+        let (failed, details, moves) = match &outcome {
+            Ok(report) => (!report.is_complete(), report.in_full(), !report.is_idle()),
+            Err(error) => (true, error.message.clone(), true),
+        };
+        let after =
+            if moves { self.job.or_cancel(table.reload()).await.ok().and_then(|table| head(&table)) } else { before };
+        let (end_ms, tally) = (self.job.clock.now_ms(), *lock(&tally));
+        let entry = HistoryEntry {
+            catalog: table.source.config.catalog.clone(),
+            schema: table.name.schema(),
+            table: table.name.name.clone(),
+            operation: name.to_owned(),
+            trigger: recorder.trigger.to_owned(),
+            start_ms,
+            end_ms,
+            failed,
+            tally,
+            details,
+            job_id: self.job.id,
+            user: recorder.user.clone(),
+            snapshot_before: before,
+            snapshot_after: after,
+        };
+        if let Err(error) = recorder.state.add_history(&entry, end_ms - recorder.kept_ms).await {
+            tracing::warn!(%error, "cannot record an operation in the history");
+        }
+        outcome
+    }
+}

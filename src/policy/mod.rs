@@ -1,0 +1,156 @@
+//! Maintenance that runs by itself. Settings cascade from the instance to a schema to a table.
+
+mod due;
+mod pass;
+pub mod scheduler;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use due::Notes;
+pub use pass::{Due, Finding, TABLES_AT_ONCE, TRIGGER, look, maintain};
+
+use crate::catalog::{Source, TableName};
+use crate::clock::{DAY_MS, HOUR_MS};
+use crate::error::Result;
+use crate::services::DEFAULT_GROUP;
+use crate::state::{Document, State};
+
+/// In the order in which they run.
+pub const OPERATIONS: [&str; 5] = ["compact", "manifests", "stats", "snapshots", "orphans"];
+/// Each with the least time between two merges.
+pub const FREQUENCIES: [(&str, i64); 3] = [("low", DAY_MS), ("normal", HOUR_MS), ("high", HOUR_MS / 12)];
+pub const SNAPSHOT_DAYS: [i64; 7] = [1, 2, 3, 4, 5, 6, 7];
+pub const ORPHAN_DAYS: [i64; 5] = [3, 5, 7, 10, 14];
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Policy {
+    pub enabled: bool,
+    pub operations: Vec<String>,
+    pub max_rewrite_mb_per_run: Option<i64>,
+    pub resource_group: String,
+    pub merge_frequency: String,
+    pub snapshot_retention_days: i64,
+    pub orphan_retention_days: i64,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            operations: OPERATIONS.iter().filter(|name| **name != "stats").map(ToString::to_string).collect(),
+            max_rewrite_mb_per_run: None,
+            resource_group: DEFAULT_GROUP.to_owned(),
+            merge_frequency: "normal".to_owned(),
+            snapshot_retention_days: 7,
+            orphan_retention_days: 3,
+        }
+    }
+}
+
+impl Document for Policy {
+    const KIND: &str = "policy";
+}
+
+#[derive(Serialize, Deserialize)]
+struct Switch(bool);
+
+impl Document for Switch {
+    const KIND: &str = "switch";
+}
+
+pub async fn is_on(state: &State) -> Result<bool> {
+    Ok(state.document::<Switch>("").await?.is_some_and(|switch| switch.0))
+}
+
+pub async fn turn(state: &State, on: bool) -> Result<()> {
+    state.put("", &Switch(on)).await
+}
+
+/// What a policy can be set on.
+#[derive(Debug, Clone)]
+pub struct Level {
+    /// `instance`, `schema` or `table`.
+    pub kind: &'static str,
+    /// With its catalog. The instance has none.
+    pub name: String,
+}
+
+impl Level {
+    pub const INSTANCE: Self = Self { kind: "instance", name: String::new() };
+
+    /// A schema, the schemas that it is nested in, and the instance.
+    pub fn from_schema(source: &Source, namespace: &[String]) -> Vec<Self> {
+        let schema =
+            |depth: usize| Self { kind: "schema", name: format!("{source:?}.{}", namespace[..depth].join(".")) };
+        (1..=namespace.len()).rev().map(schema).chain([Self::INSTANCE]).collect()
+    }
+
+    pub fn from_table(source: &Source, name: &TableName) -> Vec<Self> {
+        [vec![Self { kind: "table", name: source.key(name) }], Self::from_schema(source, &name.namespace)].concat()
+    }
+
+    /// The name that its policy is stored under.
+    pub fn key(&self) -> String {
+        format!("{} {}", self.kind, self.name)
+    }
+}
+
+/// The levels that are custom. Each has all of its values, so it is deaf to those above it.
+pub struct Policies(pub BTreeMap<String, Policy>);
+
+impl Policies {
+    pub async fn load(state: &State) -> Result<Self> {
+        state.documents().await.map(Self)
+    }
+
+    /// That of the first of `levels` that is custom, and that level's kind.
+    pub fn in_force(&self, levels: &[Level]) -> (Policy, &'static str) {
+        let custom = levels.iter().find_map(|level| Some((self.0.get(&level.key())?.clone(), level.kind)));
+        custom.unwrap_or_else(|| (Policy::default(), Level::INSTANCE.kind))
+    }
+
+    pub fn of_table(&self, source: &Source, name: &TableName) -> (Policy, &'static str) {
+        self.in_force(&Level::from_table(source, name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::services::Services;
+
+    #[tokio::test]
+    async fn what_format_2_stored_is_read_whole() {
+        let dir = tempfile::tempdir().unwrap();
+        let config = Config::load(None, Some(dir.path())).unwrap();
+        let pool = crate::state::database::connect(&config.state_uri()).await.unwrap();
+        sqlx::raw_sql(include_str!("../../tests/data/state-format-2.sql")).execute(&pool).await.unwrap();
+
+        let services = Services::open(&config).await.unwrap();
+        let (state, source) = (&services.state, services.sources.default_source());
+        assert!(is_on(state).await.unwrap());
+        assert_eq!(services.swap().max_disk_mb.get(), 7);
+        let stored = Policy {
+            enabled: true,
+            operations: vec!["compact".to_owned()],
+            max_rewrite_mb_per_run: Some(9),
+            resource_group: "bulk".to_owned(),
+            merge_frequency: "high".to_owned(),
+            snapshot_retention_days: 2,
+            orphan_retention_days: 14,
+        };
+        assert_eq!(
+            Policies::load(state).await.unwrap().of_table(source, &TableName::new("a", "b")),
+            (stored.clone(), "schema")
+        );
+        assert_eq!(services.engine_of("bulk", None).await.unwrap().cores, 1);
+        let notes: Notes = state.document("lake.a.b").await.unwrap().unwrap();
+        assert_eq!((notes.next_run_ms(&stored, None, 0), notes.last_error.as_deref()), (Some(301_000), Some("why")));
+        let history = state.history(0, None).await.unwrap();
+        assert_eq!((history.len(), history[0].tally.read_bytes, history[0].snapshot_after), (1, 99, Some(5)));
+    }
+}

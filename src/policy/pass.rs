@@ -1,0 +1,181 @@
+//! One look at every table, and the run on one that is due.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+
+use super::{Notes, Policies, is_on};
+use crate::catalog::{LOADS_AT_ONCE, Source, TableName};
+use crate::error::{Kind, Result};
+use crate::job::Job;
+use crate::maintenance::routine::{self, Operation, Outcome};
+use crate::maintenance::{Worker, compact};
+use crate::services::Services;
+use crate::state::State;
+use crate::table::Table;
+
+pub const TRIGGER: &str = "policy";
+pub const TABLES_AT_ONCE: usize = 4;
+const SWITCH_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Due {
+    pub source: Arc<Source>,
+    pub name: TableName,
+    pub operations: Vec<Operation>,
+    /// The files that compaction would take, for each byte that it would rewrite.
+    gain: f64,
+}
+
+pub enum Finding {
+    Due(Due),
+    /// A shortcut, or with an empty name a data source that cannot be listed.
+    Settled(Arc<Source>, TableName, Outcome),
+}
+
+/// The tables that gain most come first. Those of `busy` are not looked at.
+pub async fn look(services: &Services, worker: &Worker, busy: &HashSet<String>, tidy: bool) -> Result<Vec<Finding>> {
+    let (policies, notes) = (&Policies::load(&services.state).await?, &services.state.documents::<Notes>().await?);
+    let mut findings = Vec::new();
+    for source in services.sources.0.iter().filter(|source| !source.config.read_only) {
+        let names = match source.list_for_changes().await {
+            Ok(names) => names,
+            Err(error) => {
+                findings.push(Finding::Settled(
+                    source.clone(),
+                    TableName::new("", ""),
+                    Outcome::failure("load", &error),
+                ));
+                continue;
+            }
+        };
+        if tidy {
+            forget_others(&services.state, source, &names, notes).await?;
+        }
+        let names: Vec<_> = names.into_iter().filter(|name| !busy.contains(&source.key(name))).collect();
+        let found = stream::iter(names)
+            .map(|name| look_at(worker, policies, notes, source, name))
+            .buffered(LOADS_AT_ONCE)
+            .boxed();
+        findings.extend(found.collect::<Vec<_>>().await.into_iter().flatten());
+    }
+    let gain = |finding: &Finding| if let Finding::Due(due) = finding { due.gain } else { f64::INFINITY };
+    findings.sort_by(|a, b| gain(b).total_cmp(&gain(a)));
+    Ok(findings)
+}
+
+/// A table that is gone must not go on looking stale or failing.
+async fn forget_others(
+    state: &State,
+    source: &Source,
+    names: &[TableName],
+    notes: &BTreeMap<String, Notes>,
+) -> Result<()> {
+    let (listed, outcomes): (HashSet<_>, _) =
+        (names.iter().map(|name| source.key(name)).collect(), state.outcomes().await?);
+    // The data source's own name stands for a listing that failed.
+    let is_its = |key: &str| format!("{key}.").starts_with(&format!("{source:?}."));
+    for key in outcomes.keys().chain(notes.keys()).filter(|key| is_its(key) && !listed.contains(*key)) {
+        state.remove::<Notes>(key).await?;
+        state.forget_outcomes(key).await?;
+    }
+    Ok(())
+}
+
+async fn look_at(
+    worker: &Worker,
+    policies: &Policies,
+    notes: &BTreeMap<String, Notes>,
+    source: &Arc<Source>,
+    name: TableName,
+) -> Option<Finding> {
+    let ((policy, _), now_ms) = (policies.of_table(source, &name), worker.job.clock.now_ms());
+    let notes = notes.get(&source.key(&name)).cloned().unwrap_or_default();
+    let mut due = Due { source: source.clone(), operations: notes.due(&policy, None, now_ms), name, gain: 0.0 };
+    if due.operations.is_empty() {
+        return None;
+    }
+    let table = match Table::load_unless_shortcut(source, &due.name).await {
+        Ok(Ok(table)) => table,
+        Ok(Err(why)) => return Some(Finding::Settled(due.source, due.name, Outcome::shortcut(why))),
+        // Its run will fail the same way, and note that.
+        Err(_) => return Some(Finding::Due(due)),
+    };
+    due.operations = notes.due(&policy, Some(&table.metadata), now_ms);
+    if let Some(Operation::Compact(options)) = due.operations.first()
+        && let Ok(forecast) = compact::forecast(worker, &table, options).await
+    {
+        due.gain = forecast.files as f64 / forecast.bytes.max(1) as f64;
+    }
+    (!due.operations.is_empty()).then_some(Finding::Due(due))
+}
+
+async fn cancel_when_off(state: &State, job: &Job) -> std::convert::Infallible {
+    loop {
+        tokio::time::sleep(SWITCH_EVERY).await;
+        if is_on(state).await.is_ok_and(|on| !on) {
+            job.cancel();
+        }
+    }
+}
+
+/// None if there is nothing to do after all: the switch is off, or another job has the table or has just done the work.
+pub async fn maintain(services: &Services, worker: &Worker, due: &Due) -> Result<Option<Outcome>> {
+    if !is_on(&services.state).await? {
+        return Ok(None);
+    }
+    let switched = Worker { job: worker.job.child(), ..worker.clone() };
+    let outcome = tokio::select! {
+        outcome = run(services, &switched, &due.source, &due.name) => outcome,
+        never = cancel_when_off(&services.state, &switched.job) => match never {},
+    };
+    match outcome {
+        Err(error) if error.kind == Kind::Cancelled && worker.job.check_cancelled().is_ok() => {
+            Ok(Some(Outcome { details: "stopped, since the switch was turned off".to_owned(), ..Default::default() }))
+        }
+        outcome => outcome,
+    }
+}
+
+async fn run(services: &Services, worker: &Worker, source: &Arc<Source>, name: &TableName) -> Result<Option<Outcome>> {
+    let (state, key, start_ms) = (&services.state, &source.key(name), services.clock.now_ms());
+    let (policy, _) = Policies::load(state).await?.of_table(source, name);
+    let conclude = async |notes: Notes, ran: &[Operation], outcome: Outcome, head| {
+        services.record(source, name, !outcome.failed).await;
+        state
+            .put(key, &notes.after(policy.clone(), ran, &outcome, head, [start_ms, services.clock.now_ms()]))
+            .await
+            .map(|()| Some(outcome))
+    };
+    let prepare = async {
+        Ok((Table::load_unless_shortcut(source, name).await?, services.engine_of(&policy.resource_group, None).await?))
+    };
+    let (table, engine) = match worker.job.or_cancel(prepare).await {
+        Ok((Ok(table), engine)) => (table, engine),
+        Ok((Err(why), _)) => return Ok(Some(Outcome::shortcut(why))),
+        Err(error) if error.kind == Kind::Cancelled => return Err(error),
+        Err(error) => {
+            return conclude(
+                state.document(key).await?.unwrap_or_default(),
+                &[],
+                Outcome::failure("load", &error),
+                None,
+            )
+            .await;
+        }
+    };
+    // Under the lease, the notes are those of the last run on any server.
+    let work = |job: Job| async {
+        let notes: Notes = state.document(key).await?.unwrap_or_default();
+        let operations = notes.due(&policy, Some(&table.metadata), start_ms);
+        if operations.is_empty() {
+            return Ok(None);
+        }
+        let outcome = routine::run(&Worker { job, engine, ..worker.clone() }, &table, &operations).await?;
+        conclude(notes, &operations, outcome, table.snapshot_or_current(None)?.map(|head| head.snapshot_id)).await
+    };
+    let outcome = services.leases.hold_if_free(&worker.job, table.identity(), work).await;
+    worker.job.finished(&table);
+    Ok(outcome?.flatten())
+}

@@ -1,0 +1,95 @@
+//! The loop that runs policies in a server.
+//!
+//! Due tables join a queue, and each pass only adds to its end. So no table starves, and a long run on one
+//! table does not hold up the next look at the others.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::{FutureExt, StreamExt, stream};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::{Due, Finding, TABLES_AT_ONCE, TRIGGER, is_on, look, maintain};
+use crate::error::{Kind, Result};
+use crate::job::{Job, Origin, lock};
+use crate::maintenance::Worker;
+use crate::maintenance::routine::Outcome;
+use crate::services::Services;
+
+pub async fn run(services: Arc<Services>, every: Duration) -> Infallible {
+    let (busy, (queue, mut queued)) = (Arc::<Mutex<HashSet<String>>>::default(), mpsc::unbounded_channel());
+    let passes = async {
+        loop {
+            match pass(&services, &busy, &queue).await {
+                Ok(()) => services.last_pass_ms.store(services.clock.now_ms(), Ordering::Relaxed),
+                Err(error) => tracing::warn!(%error, "cannot look for due work"),
+            }
+            tokio::time::sleep(every).await;
+        }
+    };
+    let runs = stream::poll_fn(move |context| queued.poll_recv(context))
+        .for_each_concurrent(TABLES_AT_ONCE, {
+            let (services, busy) = (services.clone(), busy.clone());
+            move |(due, worker): (Due, Worker)| {
+                let (key, busy) = (due.source.key(&due.name), busy.clone());
+                let job = run_job(services.clone(), due, worker);
+                async move {
+                    if let Err(error) = job.await
+                        && error.kind != Kind::Cancelled
+                    {
+                        tracing::warn!(table = key, %error, "cannot run a policy");
+                    }
+                    lock(&busy).remove(&key);
+                }
+                .boxed()
+            }
+        })
+        .boxed();
+    tokio::join!(passes, runs).0
+}
+
+async fn pass(
+    services: &Services,
+    busy: &Mutex<HashSet<String>>,
+    queue: &mpsc::UnboundedSender<(Due, Worker)>,
+) -> Result<()> {
+    if !is_on(&services.state).await? {
+        return Ok(());
+    }
+    services.refresh_swap().await;
+    let (worker, skipped) =
+        (services.worker(Job::detached(services.clock), services.engine.clone(), TRIGGER, None), lock(busy).clone());
+    for finding in look(services, &worker, &skipped, true).await? {
+        match finding {
+            Finding::Due(due) => {
+                lock(busy).insert(due.source.key(&due.name));
+                let _ = queue.send((due, worker.clone()));
+            }
+            Finding::Settled(source, name, outcome) if outcome.failed => {
+                tracing::warn!(catalog = ?source, details = ?outcome.details, "nothing in a data source was maintained");
+                services.record(&source, &name, false).await;
+            }
+            Finding::Settled(..) => {}
+        }
+    }
+    Ok(())
+}
+
+/// As a job, which `system.jobs` lists and which a stop of the server waits for.
+async fn run_job(services: Arc<Services>, due: Due, worker: Worker) -> Result<()> {
+    let (origin, shared) =
+        (Origin { user: None, statement: TRIGGER, started_ms: services.clock.now_ms() }, services.clone());
+    let work = |job| async move {
+        if let Some(Outcome { failed, details, .. }) = maintain(&shared, &Worker { job, ..worker }, &due).await? {
+            tracing::info!(catalog = ?due.source, table = due.name.to_string(), failed, details, "maintained");
+        }
+        Ok(())
+    };
+    let mut events = services.jobs.start(origin, services.clock, CancellationToken::new(), work);
+    while events.recv().await.transpose()?.is_some() {}
+    Ok(())
+}

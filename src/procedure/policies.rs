@@ -1,0 +1,338 @@
+//! The procedures that set policies and resource groups, and that run what is due.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::num::NonZeroU32;
+
+use datafusion::common::ScalarValue;
+use futures::{FutureExt, StreamExt, stream};
+
+use super::Type::{BigInt, Boolean, Integer, Text, TextArray};
+use super::{Call, Columns, Parameter, Procedure, sql, sweep};
+use crate::catalog::TableName;
+use crate::error::{Kind, Result, err};
+use crate::job::Event;
+use crate::maintenance::routine::Outcome;
+use crate::maintenance::{Recorder, Worker};
+use crate::policy::{self, FREQUENCIES, Finding, Level, OPERATIONS, ORPHAN_DAYS, Policies, Policy, SNAPSHOT_DAYS};
+use crate::services::{DEFAULT_GROUP, ResourceGroup};
+use crate::table::Table;
+
+const TARGET: Parameter = ("target", Text, "`[catalog.]schema[.table]`. The instance.");
+const GROUP: Parameter = ("name", Text, "The group's name.");
+const MAX_THREADS: i64 = 1024;
+const IN_FORCE: Columns = &[
+    ("target", Text),
+    ("source", Text),
+    ("enabled", Boolean),
+    ("operations", Text),
+    ("max_rewrite_mb_per_run", BigInt),
+    ("resource_group", Text),
+    ("merge_frequency", Text),
+    ("snapshot_retention_days", Integer),
+    ("orphan_retention_days", Integer),
+];
+pub const GROUP_COLUMNS: Columns =
+    &[("name", Text), ("threads", Integer), ("memory_mb", Integer), ("cluster_url", Text)];
+
+pub const PROCEDURES: &[Procedure] = &[
+    Procedure {
+        name: "system.set_optimization",
+        about: "Turns all policies on or off. Off stops running work, and keeps every setting.",
+        parameters: &[("enabled", Boolean, "It is off at first.")],
+        required: 1,
+        columns: &[("enabled", Boolean)],
+        changes: true,
+        run: |call| set_optimization(call).boxed(),
+    },
+    Procedure {
+        name: "system.set_policy",
+        about: "Makes a level custom. A setting that is not given keeps the value in force, which at first is the one below.",
+        parameters: &[
+            TARGET,
+            ("enabled", Boolean, "`true`."),
+            (
+                "operations",
+                TextArray,
+                "Any of `compact`, `manifests`, `stats`, `snapshots`, `orphans`. All but `stats`.",
+            ),
+            ("max_rewrite_mb_per_run", Integer, "The most that one run rewrites of one table. 0, which is no limit."),
+            ("resource_group", Text, "`default`."),
+            ("merge_frequency", Text, "`low`, `normal` or `high`: at most daily, hourly or every 5 minutes. `normal`."),
+            ("snapshot_retention_days", Integer, "1 to 7. 7."),
+            ("orphan_retention_days", Integer, "3, 5, 7, 10 or 14. 3."),
+        ],
+        required: 0,
+        columns: IN_FORCE,
+        changes: true,
+        run: |call| set_policy(call).boxed(),
+    },
+    Procedure {
+        name: "system.reset_policy",
+        about: "Makes a level inherit again. The instance gets the defaults.",
+        parameters: &[TARGET],
+        required: 0,
+        columns: IN_FORCE,
+        changes: true,
+        run: |call| reset_policy(call).boxed(),
+    },
+    Procedure {
+        name: "system.run_policies",
+        about: "Does now what is due, and returns a row for each table that had work.",
+        parameters: &[],
+        required: 0,
+        columns: sweep::COLUMNS,
+        changes: true,
+        run: |call| run_policies(call).boxed(),
+    },
+    Procedure {
+        name: "system.create_resource_group",
+        about: "Makes a group that bounds the cores and the memory of its jobs, on each server.",
+        parameters: &[
+            GROUP,
+            ("threads", Integer, "The cores that its jobs share. Every core."),
+            (
+                "memory_mb",
+                Integer,
+                "What its jobs' sorts and equality deletes share before they swap. The config's `memory_mb`.",
+            ),
+            ("cluster_url", Text, "Not supported."),
+        ],
+        required: 1,
+        columns: GROUP_COLUMNS,
+        changes: true,
+        run: |call| create_resource_group(call).boxed(),
+    },
+    Procedure {
+        name: "system.drop_resource_group",
+        about: "Removes a group that no policy uses.",
+        parameters: &[GROUP],
+        required: 1,
+        columns: &[("name", Text)],
+        changes: true,
+        run: |call| drop_resource_group(call).boxed(),
+    },
+];
+
+impl Call {
+    /// Stores a setting and sends its row. After EXPLAIN it only says what it would do.
+    async fn store(&self, what: String, store: impl Future<Output = Result<()>>, row: Vec<ScalarValue>) -> Result<()> {
+        if self.explain {
+            let blank = ScalarValue::Null;
+            return self.send_rows(&[[
+                blank.clone(),
+                blank.clone(),
+                blank.clone(),
+                "setting".into(),
+                blank.clone(),
+                blank,
+                format!("would {what}").into(),
+            ]]);
+        }
+        store.await?;
+        tracing::info!(change = ?what, "setting");
+        self.send(Event::Rows(crate::engine::batch_of(&self.procedure.schema(false), &[row])?));
+        Ok(())
+    }
+}
+
+async fn set_optimization(call: Call) -> Result<()> {
+    let on = call.arguments.boolean("enabled") == Some(true);
+    call.store(
+        format!("turn policies {}", if on { "on" } else { "off" }),
+        policy::turn(&call.services.state, on),
+        vec![on.into()],
+    )
+    .await
+}
+
+/// The target's level, and those that it inherits from.
+async fn levels(call: &Call) -> Result<Vec<Level>> {
+    let Some(text) = call.arguments.text("target") else { return Ok(vec![Level::INSTANCE]) };
+    let parts = sql::table_name(text);
+    let ((source, schema), (_, table)) = (call.names.schema(&parts), call.names.place(&parts));
+    let (schemas, tables) =
+        call.worker.job.or_cancel(async { tokio::try_join!(source.schemas(), source.list()) }).await?;
+    let find = |same: fn(&str, &str) -> bool| {
+        let as_schema = schemas
+            .iter()
+            .find(|known| same(known, &schema))
+            .map(|found| Level::from_schema(source, &TableName::new(found, "").namespace));
+        as_schema.or_else(|| {
+            tables
+                .iter()
+                .find(|known| same(&known.to_string(), &table.to_string()))
+                .map(|found| Level::from_table(source, found))
+        })
+    };
+    find(|a, b| a == b).or_else(|| find(|a, b| a.to_lowercase() == b.to_lowercase())).ok_or_else(|| {
+        let known = schemas.iter().cloned().chain(tables.iter().map(ToString::to_string));
+        err!(NoTable, "target: there is no schema or table {text}").suggest(&schema, known)
+    })
+}
+
+pub fn policy_cells(policy: &Policy) -> Vec<ScalarValue> {
+    vec![
+        policy.enabled.into(),
+        policy.operations.join(",").into(),
+        policy.max_rewrite_mb_per_run.into(),
+        policy.resource_group.as_str().into(),
+        policy.merge_frequency.as_str().into(),
+        policy.snapshot_retention_days.into(),
+        policy.orphan_retention_days.into(),
+    ]
+}
+
+fn in_force(level: &Level, (policy, source): (Policy, &str)) -> Vec<ScalarValue> {
+    [vec![Some(level.name.as_str()).filter(|name| !name.is_empty()).into(), source.into()], policy_cells(&policy)]
+        .concat()
+}
+
+fn one_of<T: PartialEq + Display + Copy>(name: &str, value: T, allowed: &[T]) -> Result<T> {
+    let names = || allowed.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    allowed
+        .contains(&value)
+        .then_some(value)
+        .ok_or_else(|| err!(BadValue, "{name} is {value}, and must be one of {}", names()))
+}
+
+async fn set_policy(call: Call) -> Result<()> {
+    let (levels, given, state) = (levels(&call).await?, &call.arguments, &call.services.state);
+    let (mut policy, _) = Policies::load(state).await?.in_force(&levels);
+    policy.enabled = given.boolean("enabled").unwrap_or(policy.enabled);
+    if let Some(names) = given.texts("operations") {
+        let names: Vec<String> = names.iter().map(|name| name.trim().to_lowercase()).collect();
+        names.iter().try_for_each(|name| one_of("operations: an item", name.as_str(), &OPERATIONS).map(drop))?;
+        policy.operations = OPERATIONS.iter().map(ToString::to_string).filter(|known| names.contains(known)).collect();
+    }
+    match given.number("max_rewrite_mb_per_run") {
+        Some(mb @ ..0) => {
+            return Err(err!(BadValue, "max_rewrite_mb_per_run is {mb}, and must be above 0, or 0 for no limit"));
+        }
+        Some(mb) => policy.max_rewrite_mb_per_run = Some(mb).filter(|mb| *mb > 0),
+        None => {}
+    }
+    if let Some(group) = given.text("resource_group").map(str::to_lowercase) {
+        call.services.engine_of(&group, None).await?;
+        policy.resource_group = group;
+    }
+    if let Some(frequency) = given.text("merge_frequency").map(str::to_lowercase) {
+        one_of("merge_frequency", frequency.as_str(), &FREQUENCIES.map(|(name, _)| name))?
+            .clone_into(&mut policy.merge_frequency);
+    }
+    let days = |name, now, allowed| one_of(name, given.number(name).unwrap_or(now), allowed);
+    policy.snapshot_retention_days =
+        days("snapshot_retention_days", policy.snapshot_retention_days, &SNAPSHOT_DAYS[..])?;
+    policy.orphan_retention_days = days("orphan_retention_days", policy.orphan_retention_days, &ORPHAN_DAYS[..])?;
+    let (level, key) = (&levels[0], levels[0].key());
+    call.store(
+        format!("set the policy of the {}", key.trim_end()),
+        state.put(&key, &policy),
+        in_force(level, (policy.clone(), level.kind)),
+    )
+    .await
+}
+
+async fn reset_policy(call: Call) -> Result<()> {
+    let (state, policies) = (&call.services.state, Policies::load(&call.services.state).await?);
+    let levels = match levels(&call).await {
+        // A policy outlives its table, and would apply to a new one of that name.
+        Err(error) if error.kind == Kind::NoTable => {
+            let (source, name) = call.names.schema(&sql::table_name(call.arguments.text("target").unwrap_or_default()));
+            let mut stored =
+                ["table", "schema"].into_iter().map(|kind| Level { kind, name: format!("{source:?}.{name}") });
+            vec![stored.find(|level| policies.0.contains_key(&level.key())).ok_or(error)?, Level::INSTANCE]
+        }
+        levels => levels?,
+    };
+    let (key, row) = (levels[0].key(), in_force(&levels[0], policies.in_force(&levels[1..])));
+    call.store(
+        format!("reset the policy of the {}", key.trim_end()),
+        state.remove::<Policy>(&key).map(|done| done.map(drop)),
+        row,
+    )
+    .await
+}
+
+async fn run_policies(call: Call) -> Result<()> {
+    if !policy::is_on(&call.services.state).await? {
+        call.send(Event::Notice(
+            "policies are off, so nothing runs. CALL system.set_optimization(enabled => true) turns them on".to_owned(),
+        ));
+        if !call.explain {
+            return Ok(());
+        }
+    }
+    let recorder = call.worker.recorder.clone().map(|recorder| Recorder { trigger: policy::TRIGGER, ..recorder });
+    let (call, worker) = (&call, &Worker { recorder, ..call.worker.clone() });
+    let findings = worker.job.or_cancel(policy::look(&call.services, worker, &HashSet::new(), !call.explain)).await?;
+    if !findings.iter().any(|finding| matches!(finding, Finding::Due(_))) {
+        call.send(Event::Notice(
+            "nothing is due. SELECT * FROM system.policies shows each table's next run".to_owned(),
+        ));
+    }
+    let one = |finding| async move {
+        let (source, name, outcome) = match finding {
+            Finding::Settled(source, name, outcome) => (source, name, Some(outcome)),
+            Finding::Due(due) if call.explain => match Table::load(&due.source, &due.name).await {
+                Ok(table) => return sweep::explain(call, &table, &due.operations).await,
+                Err(error) => (due.source, due.name, Some(Outcome::failure("load", &error))),
+            },
+            Finding::Due(due) => {
+                let outcome = policy::maintain(&call.services, worker, &due).await?;
+                (due.source, due.name, outcome)
+            }
+        };
+        outcome.map_or(Ok(None), |outcome| sweep::report(call, &source, &name, &outcome))
+    };
+    sweep::conclude(
+        call,
+        stream::iter(findings).map(one).buffer_unordered(policy::TABLES_AT_ONCE).boxed().collect().await,
+    )
+}
+
+async fn create_resource_group(call: Call) -> Result<()> {
+    let (name, default) = (call.arguments.text("name").unwrap_or_default().to_lowercase(), call.services.default_group);
+    if call.arguments.has("cluster_url") {
+        return Err(err!(Unsupported, "cluster_url is not supported: every job runs in the server"));
+    }
+    if name.is_empty() || name.len() > 63 || !name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c)) {
+        return Err(err!(BadValue, "name: a group's name has 1 to 63 bytes of letters, digits, _ and -"));
+    }
+    let count = |argument, default, most: i64| match call.arguments.number(argument) {
+        None => Ok(default),
+        Some(count) => NonZeroU32::new(count as u32)
+            .filter(|_| (1..=most).contains(&count))
+            .ok_or_else(|| err!(BadValue, "{argument} is {count}, and must be 1 to {most}")),
+    };
+    let group = ResourceGroup {
+        threads: count("threads", default.threads, MAX_THREADS)?,
+        memory_mb: count("memory_mb", default.memory_mb, i32::MAX.into())?,
+    };
+    let add = async {
+        let added = name != DEFAULT_GROUP && call.services.state.add(&name, &group).await?;
+        added.then_some(()).ok_or_else(|| err!(ObjectExists, "the resource group {name:?} already exists"))
+    };
+    call.store(format!("create the resource group {name}"), add, group_cells(&name, group)).await
+}
+
+pub fn group_cells(name: &str, group: ResourceGroup) -> Vec<ScalarValue> {
+    vec![name.into(), group.threads.get().into(), group.memory_mb.get().into()]
+}
+
+async fn drop_resource_group(call: Call) -> Result<()> {
+    let (name, state) = (call.arguments.text("name").unwrap_or_default().to_lowercase(), &call.services.state);
+    if name == DEFAULT_GROUP {
+        return Err(err!(Refused, "the resource group {name:?} cannot be dropped"));
+    }
+    call.services.engine_of(&name, None).await?;
+    if let Some((level, _)) = Policies::load(state).await?.0.iter().find(|(_, policy)| policy.resource_group == name) {
+        return Err(err!(Refused, "the policy of the {} uses the resource group {name:?}", level.trim_end()));
+    }
+    call.store(
+        format!("drop the resource group {name}"),
+        state.remove::<ResourceGroup>(&name).map(|done| done.map(drop)),
+        vec![name.as_str().into()],
+    )
+    .await
+}

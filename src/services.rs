@@ -1,0 +1,173 @@
+//! What every session and job of a process shares.
+
+use std::collections::HashMap;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicI64;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::{Source, Sources, TableName};
+use crate::clock::{Clock, DAY_MS};
+use crate::config::{Config, EMBEDDED_CATALOG, SwapConfig};
+use crate::engine::Engine;
+use crate::engine::swap::remove_leftovers;
+use crate::error::{Context, Result, err};
+use crate::job::{Job, Jobs, Leases, lock};
+use crate::maintenance::{Recorder, Worker};
+use crate::state::{Document, State};
+use crate::storage::Location;
+use crate::table::Neighbours;
+
+pub const DEFAULT_GROUP: &str = "default";
+/// Another process's `ALTER SYSTEM` is seen within this time.
+const SETTINGS_AGE: Duration = Duration::from_secs(1);
+
+/// The value that `ALTER SYSTEM` has given a setting.
+#[derive(Serialize, Deserialize)]
+struct Stored(String);
+
+impl Document for Stored {
+    const KIND: &str = "setting";
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ResourceGroup {
+    pub threads: NonZeroU32,
+    pub memory_mb: NonZeroU32,
+}
+
+impl Document for ResourceGroup {
+    const KIND: &str = "resource group";
+}
+
+#[derive(Debug)]
+pub struct Services {
+    pub sources: Sources,
+    pub engine: Engine,
+    pub state: State,
+    pub jobs: Jobs,
+    pub leases: Leases,
+    pub clock: Clock,
+    pub default_group: ResourceGroup,
+    pub history_ms: i64,
+    /// When the scheduler last ended a pass; 0 before the first.
+    pub last_pass_ms: AtomicI64,
+    data_dir: PathBuf,
+    /// The config file's, with what is stored over it, and when that was read.
+    swap: Mutex<(SwapConfig, Option<Instant>)>,
+    /// The jobs of one group share its cores and its memory.
+    groups: Mutex<HashMap<(String, ResourceGroup), Engine>>,
+}
+
+impl Services {
+    pub async fn open(config: &Config) -> Result<Arc<Self>> {
+        let (sources, data_dir) = (Sources::open(config)?, config.data_dir.clone());
+        let folder = if config.embedded { data_dir.join("warehouse") } else { data_dir.clone() };
+        std::fs::create_dir_all(&folder).context(|| format!("cannot create {}", folder.display()))?;
+        if config.state.is_none() {
+            State::create_private_file(&config.state_file())?;
+        }
+        let state = State::open(&config.state_uri()).await?;
+        if config.embedded {
+            // So that another engine finds the catalog's tables in place.
+            sources.by_catalog(EMBEDDED_CATALOG)?.list().await?;
+        }
+        let engine = Engine::new((config.memory_mb.get() as usize) << 20, config.swap.clone())?;
+        let services = Self {
+            default_group: ResourceGroup {
+                threads: NonZeroU32::new(engine.cores as u32).unwrap_or(NonZeroU32::MIN),
+                memory_mb: config.memory_mb,
+            },
+            leases: Leases { state: state.clone(), term: Duration::from_secs(config.lease_seconds.get().into()) },
+            jobs: Jobs::default(),
+            clock: Clock::default(),
+            history_ms: i64::from(config.history_days.get()) * DAY_MS,
+            last_pass_ms: AtomicI64::default(),
+            swap: Mutex::new((config.swap.clone(), None)),
+            groups: Mutex::default(),
+            engine,
+            sources,
+            state,
+            data_dir,
+        };
+        services.read_swap().await?;
+        [&config.swap.dir, &services.swap().dir].into_iter().for_each(|dir| remove_leftovers(dir));
+        Ok(Arc::new(services))
+    }
+
+    /// As last read.
+    pub fn swap(&self) -> SwapConfig {
+        lock(&self.swap).0.clone()
+    }
+
+    async fn read_swap(&self) -> Result<()> {
+        let mut swap = self.engine.swap.settings.clone();
+        self.state.documents::<Stored>().await?.iter().try_for_each(|(name, value)| swap.set(name, &value.0))?;
+        *lock(&self.swap) = (swap, Some(Instant::now()));
+        Ok(())
+    }
+
+    /// One caller a second asks the database. Queries go on under the last settings while it is down.
+    pub async fn refresh_swap(&self) {
+        let is_stale = {
+            let read_at = &mut lock(&self.swap).1;
+            read_at.is_none_or(|at| at.elapsed() > SETTINGS_AGE).then(|| *read_at = Some(Instant::now())).is_some()
+        };
+        if is_stale && let Err(error) = self.read_swap().await {
+            tracing::warn!(%error, "cannot read the stored settings");
+        }
+    }
+
+    /// No value means the config file's.
+    pub async fn alter_system(&self, name: &str, value: Option<&str>) -> Result<()> {
+        let mut swap = self.swap();
+        swap.get(name)?;
+        match value {
+            Some(value) => {
+                swap.set(name, value)?;
+                if name == SwapConfig::DIR {
+                    let usable = std::fs::create_dir_all(&swap.dir).and_then(|()| tempfile::tempfile_in(&swap.dir));
+                    usable.map_err(|error| err!(BadValue, "{name}: cannot write in {value}: {error}"))?;
+                }
+                self.state.put(name, &Stored(value.to_owned())).await?;
+            }
+            None => drop(self.state.remove::<Stored>(name).await?),
+        }
+        self.read_swap().await
+    }
+
+    /// The engine of a resource group, under a session's swap settings or else the system's.
+    pub async fn engine_of(&self, group: &str, swap: Option<SwapConfig>) -> Result<Engine> {
+        let engine = match group {
+            DEFAULT_GROUP => self.engine.clone(),
+            name => {
+                let found = self.state.document::<ResourceGroup>(name).await?;
+                let found = found.ok_or_else(|| {
+                    err!(NoObject, "the resource group {name:?} does not exist")
+                        .hint("SELECT * FROM system.resource_groups lists them.")
+                })?;
+                let bounded =
+                    || self.engine.bounded(found.threads.get() as usize, (found.memory_mb.get() as usize) << 20);
+                lock(&self.groups).entry((name.to_owned(), found)).or_insert_with(bounded).clone()
+            }
+        };
+        let system = self.swap();
+        Ok(engine.with_swap(engine.swap.with(&system, swap.unwrap_or_else(|| system.clone()))))
+    }
+
+    pub fn worker(&self, job: Job, engine: Engine, trigger: &'static str, user: Option<String>) -> Worker {
+        let data_dir = self.data_dir.to_str().and_then(|path| Location::parse(path).ok());
+        let recorder = Some(Recorder { state: self.state.clone(), kept_ms: self.history_ms, trigger, user });
+        Worker { recorder, ..Worker::new(job, engine, Neighbours::new(&self.sources, data_dir)) }
+    }
+
+    /// Notes how a table's maintenance went, for `system.table_health` and the metrics.
+    pub async fn record(&self, source: &Source, name: &TableName, succeeded: bool) {
+        if let Err(error) = self.state.record_outcome(&source.key(name), succeeded.then(|| self.clock.now_ms())).await {
+            tracing::warn!(%error, "cannot record an outcome");
+        }
+    }
+}

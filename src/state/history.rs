@@ -1,0 +1,60 @@
+//! A record of each operation that has run.
+
+use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
+
+use super::State;
+use crate::error::Result;
+
+/// What an operation has done to the table's files so far.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub read_data_files: u64,
+    pub added_data_files: u64,
+    pub read_bytes: u64,
+    pub failed_data_files: u64,
+    pub deleted_files: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct HistoryEntry {
+    pub catalog: String,
+    pub schema: String,
+    pub table: String,
+    pub operation: String,
+    pub trigger: String,
+    pub start_ms: i64,
+    pub end_ms: i64,
+    pub failed: bool,
+    pub tally: Tally,
+    pub details: String,
+    pub job_id: i64,
+    pub user: Option<String>,
+    pub snapshot_before: Option<i64>,
+    pub snapshot_after: Option<i64>,
+}
+
+impl State {
+    /// It also prunes the entries from before `oldest_ms`.
+    pub async fn add_history(&self, entry: &HistoryEntry, oldest_ms: i64) -> Result<()> {
+        let insert = sqlx::query("INSERT INTO icewright_history VALUES ($1, $2, $3)");
+        insert.bind(entry.end_ms).bind(&entry.table).bind(serde_json::to_string(entry)?).execute(&self.pool).await?;
+        sqlx::query("DELETE FROM icewright_history WHERE end_ms < $1").bind(oldest_ms).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// From old to new: of every table, or of those with this name.
+    pub async fn history(&self, oldest_ms: i64, table: Option<&String>) -> Result<Vec<HistoryEntry>> {
+        let text =
+            "SELECT body FROM icewright_history WHERE end_ms >= $1 AND ($2 = '' OR table_name = $2) ORDER BY end_ms";
+        let bodies = sqlx::query_scalar::<_, String>(text)
+            .bind(oldest_ms)
+            .bind(table.cloned().unwrap_or_default())
+            .fetch(&self.pool);
+        bodies
+            .err_into()
+            .and_then(|body| std::future::ready(serde_json::from_str(&body).map_err(Into::into)))
+            .try_collect()
+            .await
+    }
+}
