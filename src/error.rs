@@ -14,6 +14,7 @@ pub enum Kind {
     BadQuery,
     BadValue,
     BadTimestamp,
+    DivisionByZero,
     NullValue,
     NoProcedure,
     NoSchema,
@@ -65,6 +66,7 @@ impl Kind {
             Self::BadQuery => "42000",
             Self::BadValue => "22023",
             Self::BadTimestamp => "22007",
+            Self::DivisionByZero => "22012",
             Self::NullValue => "23502",
             Self::NoSchema => "3F000",
             Self::TableExists => "42P07",
@@ -226,6 +228,7 @@ fn arrow_kind(error: &ArrowError) -> Kind {
     match error {
         ArrowError::ParquetError(_) => Kind::Corrupt,
         ArrowError::IoError(..) => Kind::Io,
+        ArrowError::DivideByZero => Kind::DivisionByZero,
         _ => Kind::BadValue,
     }
 }

@@ -1,5 +1,6 @@
 //! The settings of swapping, which the config file, `ALTER SYSTEM`, a session and a table can each give.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
@@ -61,6 +62,18 @@ impl SwapConfig {
 
     pub fn get(&self, name: &str) -> Result<String> {
         Ok(if name == Self::DIR { self.dir.display().to_string() } else { self.clone().number(name)?.to_string() })
+    }
+
+    /// Takes the settings among a table's properties, and returns whether there were any.
+    pub fn set_from_table(&mut self, properties: &BTreeMap<String, String>) -> Result<bool> {
+        let mut found = false;
+        for name in Self::OF_SESSION {
+            if let Some(value) = properties.get(&format!("icewright.{name}")) {
+                self.set(name, value).map_err(|error| err!(BadValue, "the table property icewright.{error}"))?;
+                found = true;
+            }
+        }
+        Ok(found)
     }
 
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {

@@ -5,6 +5,7 @@ mod computed;
 pub mod convert;
 mod function;
 pub mod metadata_tables;
+mod pages;
 mod provider;
 mod prune;
 mod query;

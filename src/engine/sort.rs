@@ -8,10 +8,14 @@ use arrow::datatypes::{Field, Schema};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::mpsc;
 
 use super::swap::{Budget, Space, sort};
-use super::{Engine, Rows, acquire};
+use super::{Engine, Rows, acquire, spawn};
 use crate::error::Result;
+
+/// Each is about a swap block.
+const BATCHES_AHEAD: usize = 24;
 
 impl Engine {
     /// The rows in the order of their keys, which follow each batch's own columns.
@@ -41,6 +45,21 @@ impl Engine {
         });
         let turn = acquire(&self.memory_shares).await?;
         let budget = Budget::new(space, self.swap.settings.memory_bytes().min(self.most_sort_bytes));
-        Ok(self.computed(sort(keyed.boxed(), schema, order, budget)).map(move |batch| (batch, &turn).0).boxed())
+        Ok(ahead(self.computed(sort(keyed.boxed(), schema, order, budget))).map(move |batch| (batch, &turn).0).boxed())
     }
+}
+
+/// The same rows, made while the last ones are being written.
+fn ahead(mut rows: Rows) -> Rows {
+    let (sender, mut receiver) = mpsc::channel(BATCHES_AHEAD);
+    let made = spawn(async move {
+        while let Some(batch) = rows.try_next().await?
+            && sender.send(Ok(batch)).await.is_ok()
+        {}
+        Ok(None)
+    });
+    // The task's own outcome comes last, so that its failure is never taken for the end of the rows.
+    stream::poll_fn(move |context| receiver.poll_recv(context))
+        .chain(stream::once(made).filter_map(|end| std::future::ready(end.transpose())))
+        .boxed()
 }

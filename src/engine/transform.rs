@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Date32Array, make_array};
+use arrow::array::{Array, ArrayRef, AsArray, Date32Array, FixedSizeBinaryArray, make_array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
 use iceberg::spec::{NestedFieldRef, Transform, Type};
@@ -51,17 +51,18 @@ pub fn apply(transform: Transform, values: ArrayRef) -> Result<ArrayRef> {
 /// Each row's place on the Z curve: the bits of its columns, interleaved as Spark's are.
 pub fn z_values(columns: &[ArrayRef]) -> Result<ArrayRef> {
     let columns = columns.iter().map(ordered_bits).collect::<Result<Vec<_>>>()?;
-    let place = |row: usize| {
-        let mut bytes = vec![0_u8; Z_BYTES * columns.len()];
-        for (index, column) in columns.iter().enumerate() {
-            for bit in 0..Z_BYTES * 8 {
-                let at = bit * columns.len() + index;
-                bytes[at / 8] |= (((column[row] << bit) >> 63) as u8) << (7 - at % 8);
+    let (rows, width) = (columns.first().map_or(0, Vec::len), Z_BYTES * columns.len());
+    let mut places = vec![0_u8; rows * width];
+    for (index, column) in columns.iter().enumerate() {
+        for (place, mut bits) in places.chunks_mut(width).zip(column.iter().copied()) {
+            while bits != 0 {
+                let at = (63 - bits.trailing_zeros() as usize) * columns.len() + index;
+                place[at / 8] |= 0x80 >> (at % 8);
+                bits &= bits - 1;
             }
         }
-        bytes
-    };
-    Ok(Arc::new(BinaryArray::from_iter_values((0..columns.first().map_or(0, Vec::len)).map(place))))
+    }
+    Ok(Arc::new(FixedSizeBinaryArray::try_new(width as i32, places.into(), None)?))
 }
 
 /// 64 bits that sort as the values do, as far as 64 bits can. NULL comes first.
@@ -159,7 +160,7 @@ mod tests {
         let axis =
             |get: fn(&(i32, i32)) -> i32| Arc::new(Int32Array::from_iter_values(points.iter().map(get))) as ArrayRef;
         let places = z_values(&[axis(|point| point.0), axis(|point| point.1)]).unwrap();
-        let mut placed: Vec<_> = places.as_binary::<i32>().iter().zip(&points).collect();
+        let mut placed: Vec<_> = places.as_fixed_size_binary().iter().zip(&points).collect();
         placed.sort();
         let quarters: Vec<_> = placed.iter().map(|(_, (x, y))| (*x >= 0, *y >= 0)).collect();
         assert!(quarters.is_sorted(), "{quarters:?}");

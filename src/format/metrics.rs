@@ -134,7 +134,7 @@ fn bound(statistics: &Statistics, bytes: &[u8], of: &PrimitiveType, zero: f64) -
 }
 
 /// A cut lower bound is still one. A cut upper bound is raised by one, or left out if it cannot be.
-fn truncate(
+pub fn truncate(
     mut lower: Vec<u8>,
     mut upper: Vec<u8>,
     of: &PrimitiveType,

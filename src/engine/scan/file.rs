@@ -39,6 +39,12 @@ impl Fetched {
     }
 }
 
+impl From<Bytes> for Fetched {
+    fn from(whole: Bytes) -> Self {
+        Self { size_bytes: whole.len() as u64, parts: vec![(0, whole)] }
+    }
+}
+
 impl Length for Fetched {
     fn len(&self) -> u64 {
         self.size_bytes
@@ -78,8 +84,7 @@ impl OpenFile {
             ..=WHOLE_FILE_BYTES => storage.read(&location).await?,
             _ => storage.read_range(&location, size_bytes - FOOTER_GUESS_BYTES..size_bytes).await?,
         };
-        let whole = (size_bytes <= WHOLE_FILE_BYTES)
-            .then(|| Fetched { size_bytes: tail.len() as u64, parts: vec![(0, tail.clone())] });
+        let whole: Option<Fetched> = (size_bytes <= WHOLE_FILE_BYTES).then(|| tail.clone().into());
         let damaged = || format!("{location} is truncated or not a Parquet file");
         let end = tail.last_chunk().ok_or_else(|| err!(Corrupt, "{}", damaged()))?;
         let end = FooterTail::try_new(end).context(damaged)?;

@@ -28,7 +28,11 @@ use crate::table::Table;
 
 /// Files are opened ahead of their use, up to about this many bytes or this many files.
 const AHEAD_BYTES: u64 = 64 << 20;
-const AHEAD_FILES: u64 = 32;
+const AHEAD_FILES: u64 = 64;
+/// Small files go to a core together, up to the first of these limits.
+const LOT_BYTES: u64 = 4 << 20;
+const LOT_VALUES: u64 = 2 << 20;
+const LOT_FILES: u64 = 64;
 
 /// A file, and the positions of its deleted rows.
 #[derive(Debug, Clone)]
@@ -62,6 +66,13 @@ impl Columns {
             return Err(err!(Internal, "a struct has no Arrow fields"));
         };
         Ok(Self { fields: fields.into(), schema: Arc::new(Schema::new(arrow)) })
+    }
+
+    pub fn only(&self, index: usize) -> Self {
+        Self {
+            fields: self.fields[index..=index].into(),
+            schema: Arc::new(Schema::new(&self.schema.fields()[index..=index])),
+        }
     }
 
     pub fn of_position_deletes() -> Result<Self> {
@@ -119,6 +130,14 @@ impl Scan {
             .boxed()
     }
 
+    /// All rows, in order. Files that are small enough to be held decoded are decoded on all cores.
+    pub fn all_rows(&self, files: Vec<ScanFile>, columns: &Columns) -> Rows {
+        match files_a_lot(&files, columns) {
+            0 => self.rows(files, columns, |_| true),
+            _ => flatten(self.map(files, columns, |_, batches| batches.collect())),
+        }
+    }
+
     /// Decodes row groups on all cores. `work` gets a row group and its batches, and the results come in order.
     pub fn map<T: Send + 'static>(
         &self,
@@ -126,14 +145,49 @@ impl Scan {
         columns: &Columns,
         work: impl Fn(&Piece, piece::Batches) -> Result<T> + Send + Sync + 'static,
     ) -> BoxStream<'static, Result<T>> {
-        let (engine, columns, work) = (self.engine.clone(), columns.clone(), Arc::new(work));
-        let decode = move |piece: Piece| {
+        let read = columns.clone();
+        let each =
+            move |lot: Lot| lot.into_iter().map(|(piece, fetched)| work(&piece, piece.read(fetched, &read)?)).collect();
+        flatten(self.map_lots(files, columns, each))
+    }
+
+    /// Works on all cores, each with one row group or with several small ones. The results come in order.
+    pub fn map_lots<T: Send + 'static>(
+        &self,
+        files: Vec<ScanFile>,
+        columns: &Columns,
+        work: impl Fn(Lot) -> Result<T> + Send + Sync + 'static,
+    ) -> BoxStream<'static, Result<T>> {
+        let (count, engine, columns, work) =
+            (files_a_lot(&files, columns), self.engine.clone(), columns.clone(), Arc::new(work));
+        let start = move |pieces: Vec<Piece>| {
             let (engine, columns, work) = (engine.clone(), columns.clone(), work.clone());
             spawn(async move {
-                let fetched = piece.fetch(&columns).await?;
-                engine.compute(move || work(&piece, piece.read(fetched, &columns)?)).await
+                let mut lot = Vec::new();
+                for piece in pieces {
+                    let fetched = piece.fetch(&columns).await?;
+                    lot.push((piece, fetched));
+                }
+                engine.compute(move || work(lot)).await
             })
         };
-        self.pieces(files).map_ok(decode).try_buffered(self.engine.cores + 1).boxed()
+        let lots = self.pieces(files).try_chunks(count.max(1)).map_err(|failed| failed.1);
+        lots.map_ok(start).try_buffered(self.engine.cores + 1).boxed()
     }
+}
+
+/// Row groups, each with the bytes of the wanted columns.
+pub type Lot = Vec<(Piece, Fetched)>;
+
+/// How many of these files fit in a lot.
+fn files_a_lot(files: &[ScanFile], columns: &Columns) -> usize {
+    let fitting = |file: &ScanFile| {
+        let values = file.entry.file.records.saturating_mul(columns.fields.len() as u64);
+        (LOT_BYTES / file.entry.file.size_bytes.max(1)).min(LOT_VALUES / values.max(1))
+    };
+    files.iter().map(fitting).fold(LOT_FILES, u64::min) as usize
+}
+
+fn flatten<T: Send + 'static>(lists: BoxStream<'static, Result<Vec<T>>>) -> BoxStream<'static, Result<T>> {
+    lists.map_ok(|list| stream::iter(list).map(Ok)).try_flatten().boxed()
 }

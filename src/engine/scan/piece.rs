@@ -6,9 +6,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{filter_record_batch, is_not_null};
+use arrow::datatypes::DataType;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
 use super::conform::Origin;
 use super::{Columns, Fetched, OpenFile};
@@ -46,6 +47,11 @@ impl Piece {
         self.file.footer.metadata().row_group(self.row_group)
     }
 
+    /// The positions of the whole row group.
+    pub fn row_group_rows(&self) -> Range<u64> {
+        self.row_group_start..self.row_group_start + self.metadata().num_rows().unsigned_abs()
+    }
+
     pub fn row_count(&self) -> u64 {
         self.rows.end - self.rows.start
     }
@@ -80,12 +86,29 @@ impl Piece {
             .collect()
     }
 
-    pub async fn fetch(&self, columns: &Columns) -> Result<Fetched> {
+    /// Where the wanted columns lie in the file.
+    pub fn ranges(&self, columns: &Columns) -> Vec<Range<u64>> {
         let (roots, schema) = (self.roots(columns), self.file.footer.parquet_schema());
         let chunks = self.metadata().columns().iter().enumerate();
         let wanted = chunks.filter(|(leaf, _)| roots.contains(&schema.get_column_root_idx(*leaf)));
-        let ranges = wanted.map(|(_, chunk)| chunk.byte_range()).map(|(start, length)| start..start + length);
-        self.file.fetch(ranges.collect()).await
+        wanted.map(|(_, chunk)| chunk.byte_range()).map(|(start, length)| start..start + length).collect()
+    }
+
+    pub async fn fetch(&self, columns: &Columns) -> Result<Fetched> {
+        self.file.fetch(self.ranges(columns)).await
+    }
+
+    /// The chunk of a single primitive column, if its values are the table's just as they are stored.
+    pub fn chunk_as_is(&self, column: &Columns) -> Option<&ColumnChunkMetaData> {
+        let (root, footer) = (*self.roots(column).first()?, &self.file.footer);
+        let is_same = match (footer.schema().field(root).data_type(), column.schema.field(0).data_type()) {
+            (DataType::Timestamp(stored, _), DataType::Timestamp(wanted, _)) => stored == wanted,
+            (DataType::Binary, DataType::LargeBinary) => true,
+            (stored, wanted) => stored == wanted,
+        };
+        (is_same && ![ROW_ID, LAST_UPDATED_ID].contains(&column.fields[0].id)).then_some(())?;
+        let leaves = self.metadata().columns();
+        leaves.get((0..leaves.len()).find(|leaf| footer.parquet_schema().get_column_root_idx(*leaf) == root)?)
     }
 
     /// The rows that are not deleted.
@@ -144,14 +167,18 @@ impl Piece {
         }
     }
 
-    /// None if every one of these rows is live.
-    fn live(&self, start: u64, rows: usize) -> Option<BooleanArray> {
+    /// Which of the rows from `start` on are in this piece, and not deleted. None if all are.
+    pub fn live(&self, start: u64, rows: usize) -> Option<BooleanArray> {
+        let [from, to] =
+            [self.rows.start, self.rows.end].map(|position| (position.saturating_sub(start) as usize).min(rows));
         let mut deleted = self.file.file.deleted.iter();
         deleted.advance_to(start);
         let mut deleted = deleted.map(|position| (position - start) as usize).take_while(|row| *row < rows).peekable();
-        deleted.peek()?;
+        (deleted.peek().is_some() || to - from < rows).then_some(())?;
         let mut live = BooleanBufferBuilder::new(rows);
-        live.append_n(rows, true);
+        [(from, false), (to - from, true), (rows - to, false)]
+            .into_iter()
+            .for_each(|(count, is)| live.append_n(count, is));
         deleted.for_each(|row| live.set_bit(row, false));
         Some(live.finish().into())
     }

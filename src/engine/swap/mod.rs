@@ -7,6 +7,7 @@ mod exec;
 mod file;
 mod grace;
 mod memory;
+mod order;
 mod run;
 mod sort;
 
@@ -19,7 +20,7 @@ pub use run::size_of_rows;
 pub use sort::sort;
 
 use crate::config::SwapConfig;
-use crate::error::{Result, err};
+use crate::error::Result;
 use crate::format::metadata::Metadata;
 
 /// What the swapping operators of all statements may hold together, at the least.
@@ -47,13 +48,8 @@ impl Swap {
 
     pub fn for_table(&self, metadata: &Metadata) -> Result<Self> {
         let mut swap = self.clone();
-        for name in SwapConfig::OF_SESSION {
-            if let Some(value) = metadata.properties.get(&format!("icewright.{name}")) {
-                swap.settings
-                    .set(name, value)
-                    .map_err(|error| err!(BadValue, "the table property icewright.{error}"))?;
-                (swap.overridden, swap.granted_bytes) = (true, swap.granted_bytes.max(swap.settings.memory_bytes()));
-            }
+        if swap.settings.set_from_table(&metadata.properties)? {
+            (swap.overridden, swap.granted_bytes) = (true, swap.granted_bytes.max(swap.settings.memory_bytes()));
         }
         Ok(swap)
     }

@@ -15,14 +15,13 @@ use datafusion::physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::order::{self, Place};
 use super::run::Run;
 use super::{Budget, size_of_rows};
 use crate::engine::Rows;
 use crate::error::Result;
 
 const MOST_BATCH_ROWS: usize = 8192;
-/// A row's place in the order that is being made.
-const PLACE_BYTES: usize = 24;
 /// A merge holds about this many blocks of each run: one being read, its keys, and one being written out.
 const BLOCKS_A_RUN: usize = 3;
 const MOST_RUNS_A_MERGE: usize = 64;
@@ -76,7 +75,7 @@ impl Sorter {
         let (keys, bytes) =
             (self.converter.convert_columns(&keys.collect::<Result<Vec<_>, _>>()?)?, size_of_rows(&batch));
         (self.bytes, self.rows) = (self.bytes + bytes, self.rows + batch.num_rows());
-        let fits = self.budget.hold(bytes + keys.size() + batch.num_rows() * PLACE_BYTES);
+        let fits = self.budget.hold(bytes + keys.size() + batch.num_rows() * size_of::<Place>());
         self.held.push((batch, keys));
         Ok(fits)
     }
@@ -88,20 +87,13 @@ impl Sorter {
 
     fn take_sorted(&mut self) -> Rows {
         let (batches, keys): (Vec<_>, Vec<_>) = std::mem::take(&mut self.held).into_iter().unzip();
-        let places = keys
-            .iter()
-            .zip(0_u32..)
-            .flat_map(|(rows, batch)| rows.iter().zip(0_u32..).map(move |(key, row)| (key.data(), batch, row)));
-        let mut places: Vec<_> = places.collect();
-        places.sort_unstable_by_key(|(key, ..)| *key);
-        let places: Vec<(u32, u32)> = places.into_iter().map(|(_, batch, row)| (batch, row)).collect();
-        let step = self.batch_rows();
+        let (places, step) = (order::sorted(&keys), self.batch_rows());
+        let starts = (0..places.len()).step_by(step);
         let gather = move |start: usize| {
-            let chunk: Vec<_> =
-                places[start..].iter().take(step).map(|(batch, row)| (*batch as usize, *row as usize)).collect();
+            let chunk: Vec<_> = places[start..].iter().take(step).map(|place| place.batch_and_row()).collect();
             Ok(interleave_record_batch(&batches.iter().collect::<Vec<_>>(), &chunk)?)
         };
-        stream::iter((0..keys.iter().map(arrow::row::Rows::num_rows).sum()).step_by(step).map(gather)).boxed()
+        stream::iter(starts.map(gather)).boxed()
     }
 
     async fn write_held(&mut self) -> Result<Run> {

@@ -8,7 +8,7 @@ use iceberg::spec::NestedFieldRef;
 
 use super::layout::Layout;
 use super::output::OutputFile;
-use super::writer::{FileLimit, Writer, encode};
+use super::writer::{FileLimit, Writer, row_group};
 use crate::engine::swap::Space;
 use crate::engine::{Engine, Rows, convert};
 use crate::error::{Result, err};
@@ -75,6 +75,6 @@ pub async fn write_file(
     let layout = Arc::new(Layout::new(&table.metadata, columns)?);
     let rows = convert::by_name(rows, &layout.columns.schema)?;
     let mut file = OutputFile::create(table, &layout, path, drafts)?;
-    file.append(encode(engine, &layout, &[rows]).await?).await?;
+    file.append(row_group(engine, &layout, rows).await?).await?;
     file.finish().await
 }

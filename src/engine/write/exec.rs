@@ -113,7 +113,7 @@ impl RewriteExec {
             FileLimit { bytes: target_file_bytes.saturating_mul(7) / 5, rows: rows.div_ceil(self.to.files).max(1) };
         let writer =
             Writer { engine: &scan.engine, table: &scan.table, layout, drafts, spec_id: self.to.spec_id, limit };
-        let rows = scan.rows(inputs, &layout.columns, |_| true);
+        let rows = scan.all_rows(inputs, &layout.columns);
         let files =
             writer.write_all(rows, method.order.as_ref(), &self.rewrite.space, |rows| rows_written.add(rows)).await?;
         // Deletes are scoped by the partition that a file is listed under, so rows may not leave it unchecked.

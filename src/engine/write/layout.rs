@@ -4,7 +4,7 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::sync::Arc;
 
 use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Type};
-use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory};
+use parquet::arrow::arrow_writer::ArrowRowGroupWriterFactory;
 use parquet::basic::{
     BrotliLevel, Compression, GzipLevel, LogicalType, Repetition, TimeUnit, Type as Physical, ZstdLevel,
 };
@@ -31,7 +31,9 @@ pub struct Layout {
     pub row_group_rows: u64,
     /// Writers overshoot the table's row group size a little, and a copy of such a row group is still good.
     pub copied_row_group_bytes: u64,
-    factory: ArrowRowGroupWriterFactory,
+    pub factory: ArrowRowGroupWriterFactory,
+    /// False only where a test compares the two ways.
+    pub merges_pages: bool,
 }
 
 impl Layout {
@@ -57,20 +59,12 @@ impl Layout {
             row_group_bytes: row_group_bytes.min(MAX_ROW_GROUP_BYTES),
             copied_row_group_bytes: row_group_bytes.saturating_add(row_group_bytes / 4),
             row_group_rows: limit("write.parquet.row-group-limit", DEFAULT_ROW_GROUP_ROWS)?,
+            merges_pages: true,
             columns,
             leaves,
             descriptor,
             properties,
         })
-    }
-
-    /// For each top-level column, a writer for each of its leaves.
-    pub fn column_writers(&self) -> Result<Vec<Vec<ArrowColumnWriter>>> {
-        let mut writers: Vec<Vec<ArrowColumnWriter>> = self.columns.fields.iter().map(|_| Vec::new()).collect();
-        for (leaf, writer) in self.factory.create_column_writers(0)?.into_iter().enumerate() {
-            writers[self.descriptor.get_column_root_idx(leaf)].push(writer);
-        }
-        Ok(writers)
     }
 }
 

@@ -1,6 +1,9 @@
 //! Writing data files and delete files.
 
 mod append;
+#[cfg(test)]
+mod both_ways;
+mod encoder;
 mod exec;
 mod layout;
 mod output;

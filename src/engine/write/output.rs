@@ -22,7 +22,7 @@ const SPARE_BYTES: usize = 64 << 10;
 
 pub enum Chunk {
     Encoded(ArrowColumnChunk),
-    /// Still in the bytes of the file that it comes from.
+    /// In bytes of its own, or still in those of the file that it comes from.
     Copied(Fetched, ColumnCloseResult),
 }
 
@@ -34,6 +34,16 @@ pub struct RowGroup {
 }
 
 impl RowGroup {
+    /// Puts columns side by side.
+    pub fn join(columns: impl IntoIterator<Item = Self>) -> Self {
+        let mut joined = Self { chunks: Vec::new(), nan_counts: HashMap::new() };
+        for column in columns {
+            joined.chunks.extend(column.chunks);
+            joined.nan_counts.extend(column.nan_counts);
+        }
+        joined
+    }
+
     fn closed(&self) -> impl Iterator<Item = &ColumnCloseResult> {
         self.chunks.iter().map(|chunk| match chunk {
             Chunk::Encoded(chunk) => chunk.close(),

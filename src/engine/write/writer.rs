@@ -9,9 +9,9 @@ use futures::TryStreamExt;
 use futures::future::try_join_all;
 use iceberg::spec::Transform;
 
+use super::encoder::Encoder;
 use super::layout::Layout;
 use super::output::{OutputFile, RowGroup};
-use super::recode::{self, Encoder};
 use crate::engine::swap::{Space, size_of_rows};
 use crate::engine::{Engine, Rows, transform};
 use crate::error::Result;
@@ -22,10 +22,8 @@ use crate::format::value::Value;
 use crate::table::delete::Drafts;
 use crate::table::{Table, paths};
 
-/// Decoded rows are held up to this size before they become a row group.
-const HELD_BYTES: u64 = 64 << 20;
-/// Decoded rows are about this many times their size in a file.
-const EXPANSION: u64 = 2;
+/// Decoded rows are held up to this size before they are encoded.
+const HELD_BYTES: u64 = 8 << 20;
 
 /// A file ends once it reaches either.
 #[derive(Debug, Clone, Copy)]
@@ -48,24 +46,30 @@ pub struct Writer<'a> {
 pub struct Output {
     partition: Partition,
     held: Vec<RecordBatch>,
-    held_rows: u64,
     held_bytes: u64,
+    /// Those of the row group that is being made, and its rows, the held ones too.
+    encoders: Vec<Encoder>,
+    rows: u64,
     open: Option<OutputFile>,
     pub files: Vec<DataFile>,
 }
 
-/// Encodes batches as one row group, each column on a core of its own.
-pub async fn encode(engine: &Engine, layout: &Layout, batches: &[RecordBatch]) -> Result<RowGroup> {
-    let columns = layout.columns.schema.fields().iter().cloned().zip(layout.column_writers()?).enumerate();
-    let columns = columns.map(|(index, (field, writers))| {
+/// Encodes batches, each column on a core of its own, and passes each encoder through `then`.
+async fn encode<T: Send + 'static>(
+    engine: &Engine,
+    encoders: Vec<Encoder>,
+    batches: &[RecordBatch],
+    then: fn(Encoder) -> Result<T>,
+) -> Result<Vec<T>> {
+    let columns = encoders.into_iter().enumerate().map(|(index, mut encoder)| {
         let arrays: Vec<ArrayRef> = batches.iter().map(|batch| batch.column(index).clone()).collect();
-        engine.compute(move || {
-            let mut encoder = Encoder::new(writers);
-            arrays.iter().try_for_each(|array| encoder.write(&field, array))?;
-            encoder.finish()
-        })
+        engine.compute(move || arrays.iter().try_for_each(|array| encoder.write(array)).and_then(|()| then(encoder)))
     });
-    Ok(recode::join(try_join_all(columns.collect::<Vec<_>>()).await?))
+    try_join_all(columns.collect::<Vec<_>>()).await
+}
+
+pub async fn row_group(engine: &Engine, layout: &Layout, rows: RecordBatch) -> Result<RowGroup> {
+    encode(engine, Encoder::of_each_column(layout)?, &[rows], Encoder::finish).await.map(RowGroup::join)
 }
 
 impl Writer<'_> {
@@ -109,17 +113,19 @@ impl Writer<'_> {
             self.end_file(output).await?;
             output.partition = partition.clone();
         }
-        let most_bytes =
-            self.layout.row_group_bytes.min(self.limit.bytes / 4).saturating_mul(EXPANSION).min(HELD_BYTES);
+        let most_bytes = self.layout.row_group_bytes.min(self.limit.bytes / 4);
         while rows.num_rows() > 0 {
             let most_rows =
                 self.layout.row_group_rows.min(self.limit.rows - output.open.as_ref().map_or(0, |file| file.rows));
-            let taken = rows.slice(0, (most_rows - output.held_rows).min(rows.num_rows() as u64) as usize);
+            let taken = rows.slice(0, (most_rows - output.rows).min(rows.num_rows() as u64) as usize);
             rows = rows.slice(taken.num_rows(), rows.num_rows() - taken.num_rows());
-            output.held_rows += taken.num_rows() as u64;
+            output.rows += taken.num_rows() as u64;
             output.held_bytes += size_of_rows(&taken) as u64;
             output.held.push(taken);
-            if output.held_rows == most_rows || output.held_bytes >= most_bytes {
+            if output.held_bytes >= most_bytes.min(HELD_BYTES) {
+                output.encoders = self.encode_held(output, Ok).await?;
+            }
+            if output.rows == most_rows || output.encoders.iter().map(Encoder::size_bytes).sum::<u64>() >= most_bytes {
                 self.end_row_group(output).await?;
             }
             if output
@@ -133,12 +139,24 @@ impl Writer<'_> {
         Ok(())
     }
 
+    async fn encode_held<T: Send + 'static>(
+        &self,
+        output: &mut Output,
+        then: fn(Encoder) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let encoders = match std::mem::take(&mut output.encoders) {
+            encoders if encoders.is_empty() => Encoder::of_each_column(self.layout)?,
+            encoders => encoders,
+        };
+        output.held_bytes = 0;
+        encode(self.engine, encoders, &std::mem::take(&mut output.held), then).await
+    }
+
     async fn end_row_group(&self, output: &mut Output) -> Result<()> {
-        if output.held.is_empty() {
+        if std::mem::take(&mut output.rows) == 0 {
             return Ok(());
         }
-        let row_group = encode(self.engine, self.layout, &std::mem::take(&mut output.held)).await?;
-        (output.held_rows, output.held_bytes) = (0, 0);
+        let row_group = RowGroup::join(self.encode_held(output, Encoder::finish).await?);
         let file = match &mut output.open {
             Some(file) => file,
             None => {

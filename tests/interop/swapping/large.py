@@ -9,6 +9,7 @@ from pyiceberg.table import Table
 
 from harness.lake import Lake
 from harness.server import Server
+from harness.waiting import wait_until
 
 MIB = 2**20
 ROWS, FILES = 40_000, 4
@@ -30,7 +31,7 @@ def large_rows(name: str) -> pa.Table:
         FROM range({ROWS}) AS t(i)
     """
     with duckdb.connect() as connection:
-        rows = connection.execute(query).to_arrow_table()
+        rows = connection.sql(query).to_arrow_table()
     assert rows["pad"].nbytes > 10 * MIB
     return rows
 
@@ -57,5 +58,6 @@ def swapped(server: Server, *statements: str) -> dict[str, dict[str, int]]:
 
 
 def is_used_and_empty(folder: Path) -> bool:
-    """The server makes the folder when it first swaps."""
-    return folder.is_dir() and not any(folder.iterdir())
+    """The server makes the folder when it first swaps. A failed query's other threads end after its error."""
+    wait_until(lambda: not folder.is_dir() or not any(folder.iterdir()))
+    return folder.is_dir()

@@ -29,7 +29,7 @@ JOINS = {
     "nulls equal": f"{PAIRS} big.a JOIN big.b ON a.pad = b.pad AND a.k IS NOT DISTINCT FROM b.k",
     "skew on the left": f"{PAIRS} big.a FULL JOIN big.b ON a.hot = b.hot",
     "skew on the right": f"{PAIRS} big.b FULL JOIN big.a ON a.hot = b.hot",
-    "only null keys": f"{PAIRS} big.a LEFT JOIN big.b ON nullif(a.id, a.id) = b.k",
+    "only null keys": f"{PAIRS} big.a LEFT JOIN big.b ON nullif(a.id, a.id) = b.id",
     "one side empty": f"{PAIRS} big.a LEFT JOIN (SELECT * FROM big.b WHERE id % 2 = 2) b ON a.k = b.k",
 }
 AGGREGATIONS = {

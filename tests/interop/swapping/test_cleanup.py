@@ -19,7 +19,7 @@ def test_a_query_that_fails_midway_leaves_no_file(small_server, folder):
 
     assert error_of(small_server, query).sqlstate == "22012"
 
-    wait_until(lambda: is_used_and_empty(folder))
+    assert is_used_and_empty(folder)
 
 
 def test_a_cancelled_query_leaves_no_file(small_server, folder):
@@ -30,7 +30,7 @@ def test_a_cancelled_query_leaves_no_file(small_server, folder):
 
         with pytest.raises(psycopg.errors.QueryCanceled):
             query.result()
-        wait_until(lambda: is_used_and_empty(folder))
+        assert is_used_and_empty(folder)
 
 
 @pytest.mark.parametrize("end", ["CLOSE c", "ROLLBACK", "the client leaves", "the server stops"])
@@ -42,7 +42,7 @@ def test_a_result_that_is_not_read_to_its_end_leaves_no_file(small_server, folde
     ends = {"the client leaves": connection.close, "the server stops": small_server.stop}
     ends.get(end, lambda: connection.execute(end))()
 
-    wait_until(lambda: is_used_and_empty(folder))
+    assert is_used_and_empty(folder)
     connection.close()
 
 

@@ -1,0 +1,64 @@
+//! A column chunk's distinct values, numbered in the order in which they came.
+
+use std::hash::{BuildHasher, Hasher};
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+use super::Physical;
+
+#[derive(Default)]
+pub struct Dictionary {
+    /// The dictionary page.
+    pub plain: Vec<u8>,
+    starts: Vec<usize>,
+    ids: HashTable<u32>,
+    hasher: DefaultHashBuilder,
+}
+
+fn value_at<T: Physical>(plain: &[u8], start: usize) -> T::Value<'_> {
+    T::split(&plain[start..]).expect("a dictionary holds whole values").0
+}
+
+impl Dictionary {
+    pub fn len(&self) -> usize {
+        self.starts.len()
+    }
+
+    pub fn id_bits(&self) -> usize {
+        self.len().next_power_of_two().ilog2().max(1) as usize
+    }
+
+    pub fn value<T: Physical>(&self, id: u32) -> T::Value<'_> {
+        value_at::<T>(&self.plain, self.starts[id as usize])
+    }
+
+    /// Values are the same if their bytes are, so NaNs and zeros stay as they were.
+    #[inline]
+    pub fn id_of<T: Physical>(&mut self, value: T::Value<'_>) -> u32 {
+        let Self { plain, starts, ids, hasher } = self;
+        let hash = |value: &T::Value<'_>| {
+            let mut hasher = hasher.build_hasher();
+            hasher.write(T::bytes(value));
+            hasher.finish()
+        };
+        let (hashed, known) = (hash(&value), |id: &u32| value_at::<T>(plain, starts[*id as usize]));
+        if let Some(id) = ids.find(hashed, |id| T::bytes(&known(id)) == T::bytes(&value)) {
+            return *id;
+        }
+        let id = starts.len() as u32;
+        ids.insert_unique(hashed, id, |id| hash(&known(id)));
+        starts.push(plain.len());
+        T::put(value, plain);
+        id
+    }
+
+    /// Of the values with these ids.
+    pub fn bounds<T: Physical>(&self, ids: &[u32]) -> Option<[T::Value<'_>; 2]> {
+        if self.len() > ids.len() / 4 {
+            return T::bounds(ids.iter().map(|id| self.value::<T>(*id)));
+        }
+        let mut used = vec![false; self.len()];
+        ids.iter().for_each(|id| used[*id as usize] = true);
+        T::bounds(T::each(&self.plain).zip(used).filter_map(|(value, used)| used.then_some(value)))
+    }
+}
