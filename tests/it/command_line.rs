@@ -80,6 +80,7 @@ fn a_statement_past_a_limit_is_refused_and_one_within_it_runs() {
     };
     assert_eq!(run(format!("SELECT 0{} AS n", "+1".repeat(900))).stdout, "n\n900\n");
     for statement in [
+        format!("SELECT 0{}", "+1".repeat(1500)),
         format!("SELECT 0{}", "+1".repeat(100_000)),
         format!("SELECT {}1{}", "(".repeat(400), ")".repeat(400)),
         format!("SELECT '{}'", "x".repeat(5 << 20)),
