@@ -1,79 +1,108 @@
-"""Times one engine's compaction of a workload, and checks what it wrote."""
+"""Times one engine on one workload, and checks every run."""
 
-import shutil
-import statistics
+import math
 import sys
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
-import duckdb
-from pyiceberg.manifest import DataFile, DataFileContent
 from pyiceberg.table import Table
+from pyiceberg.transforms import IdentityTransform
 
-from harness.lake import Lake, live_files, local_path
+from harness.lake import Lake, local_path
+from harness.process import peak_rss_bytes
 
-from .workloads import Inputs, Workload, copy_table
+from .checks import Outcome, collect_output
+from .engines import Engine
+from .floor import floor_seconds
+from .inputs import Original, copy_table
+from .opens import count_opens
+from .remote import Remote
+from .results import Measurement
+from .workloads import Workload
 
-MAX_WARM_UP_RUNS = 3
-# A run counts as faster than the one before it only below this share of its time.
+# A run counts as faster than those before it only below this share of their best time.
 STILL_FALLING = 0.95
 
 
 @dataclass(frozen=True)
-class Engine:
-    name: str
-    execute: Callable[[str], object]
+class Trial:
+    engine: Engine
+    workload: Workload
+    original: Original
+    lake: Lake
+    remote: Remote | None
+    """If the table is on S3."""
+    output_folder: Path
+    """Keeps the data files that the last run wrote."""
 
+    def measure(self, runs: int, max_warm_ups: int, give_up_seconds: float = math.inf) -> Measurement:
+        """Runs until the time stops falling, and that run is the first of `runs` for the record.
 
-@dataclass(frozen=True)
-class Measurement:
-    seconds: list[float]
-    output_files: int
-    output_bytes: int
+        If no run so far has beaten `give_up_seconds`, it is also the last.
+        """
+        sizes = [file.stat().st_size for file in self._input_files()]
+        measured = Measurement(self.engine.version, input_files=len(sizes), input_bytes=sum(sizes))
+        warm_ups = measured.warm_up_seconds
+        while len(measured.seconds) < runs and not measured.is_cut_short:
+            seconds, best = self._run(measured), min(warm_ups, default=math.inf)
+            is_warm = (
+                bool(measured.seconds) or len(warm_ups) == max_warm_ups or seconds >= STILL_FALLING * best
+            )
+            (measured.seconds if is_warm else warm_ups).append(seconds)
+            measured.is_cut_short = len(measured.seconds) == 1 < runs and min(best, seconds) > give_up_seconds
+            label = f"run {len(measured.seconds)}" if is_warm else "warm-up"
+            print(f"{self.workload.name}, {self.engine.name}, {label}: {seconds:.3f} s", file=sys.stderr)
+        if self.engine.pid:
+            measured.peak_rss_bytes = peak_rss_bytes(self.engine.pid)
+        return measured
 
-    @property
-    def median_seconds(self) -> float:
-        return statistics.median(self.seconds)
+    def add_floor(self, measured: Measurement, runs: int) -> None:
+        floor = floor_seconds(self._input_files(), self.output_folder.iterdir(), runs)
+        measured.floor_inflate_seconds, measured.floor_deflate_seconds = floor
 
+    def add_manifest_reads(self, measured: Measurement) -> None:
+        """From one more run, which is not timed."""
+        table = self._copy()
+        opens = count_opens(local_path(table.location()) / "metadata", self._execute)
+        self._check(table)
+        measured.most_manifest_reads = max(n for name, n in opens.items() if name.endswith("-m0.avro"))
+        measured.most_manifest_list_reads = max(n for name, n in opens.items() if name.startswith("snap-"))
 
-def measure(engine: Engine, workload: Workload, inputs: Inputs, lake: Lake, runs: int) -> Measurement:
-    """Compacts fresh copies: until the time stops falling, and then `runs` times for the record."""
-    original = inputs.table(workload)
-    source = f"read_parquet('{inputs.source()}', file_row_number = true)"
-    expected = _checksum(original, source, workload.kept_rows)
-    seconds: list[float] = []
-    warm_ups = 0
-    while len(seconds) < warm_ups + runs:
-        table = copy_table(original, lake)
-        call = f"CALL lake.system.rewrite_data_files(table => '{'.'.join(table.name())}')"
+    def _run(self, measured: Measurement) -> float:
+        table = self._copy()
         start = time.perf_counter()
-        engine.execute(call)
-        seconds.append(time.perf_counter() - start)
-        print(f"{workload.name}, {engine.name}, run {len(seconds)}: {seconds[-1]:.2f} s", file=sys.stderr)
+        self._execute()
+        seconds = time.perf_counter() - start
+        if self.remote:
+            measured.requests = max(measured.requests, len(self.remote.link.requests))
+        output = self._check(table)
+        measured.output_files, measured.output_bytes = (
+            len(output),
+            sum(file.stat().st_size for file in output),
+        )
+        return seconds
 
-        output = live_data_files(table)
-        if not all(local_path(file.file_path).is_relative_to(table.location()) for file in output):
-            raise SystemExit(f"{engine.name} left input files of `{workload.name}` as they were")
-        paths = [str(local_path(file.file_path)) for file in output]
-        if (found := _checksum(table, f"read_parquet({paths})")) != expected:
-            raise SystemExit(f"{engine.name}, `{workload.name}`: (rows, checksum) is {found}, not {expected}")
-        lake.catalog.drop_table(table.name())
-        shutil.rmtree(table.location())
+    def _copy(self) -> Table:
+        table = (self.remote.copy_table if self.remote else copy_table)(self.original, self.lake)
+        if self.workload.sort_order:
+            with table.update_sort_order() as order:
+                for column in self.workload.sort_order:
+                    order.asc(column, IdentityTransform())
+        return table
 
-        falling = len(seconds) == 1 or seconds[-1] < STILL_FALLING * seconds[-2]
-        if falling and warm_ups == len(seconds) - 1 and warm_ups < MAX_WARM_UP_RUNS:
-            warm_ups += 1
-    return Measurement(seconds[warm_ups:], len(output), sum(file.file_size_in_bytes for file in output))
+    def _execute(self) -> None:
+        for statement in self.workload.statements[self.engine.name]:
+            self.engine.execute(statement)
 
+    def _check(self, table: Table) -> list[Path]:
+        table.refresh()
+        output = collect_output(self.original, table, self.output_folder) if self.workload.rewrites else []
+        for check in self.workload.checks_of(self.engine.name):
+            check(Outcome(self.original, table, output))
+        return output
 
-def live_data_files(table: Table) -> list[DataFile]:
-    return [file for file in live_files(table) if file.content == DataFileContent.DATA]
-
-
-def _checksum(table: Table, relation: str, condition: str = "true") -> object:
-    """The number of rows, and a sum of their hashes that does not depend on their order."""
-    columns = ", ".join(field.name for field in table.schema().fields)
-    with duckdb.connect() as connection:
-        query = f"SELECT count(*), sum(hash({columns})) FROM {relation} WHERE {condition}"
-        return connection.execute(query).fetchone()
+    def _input_files(self) -> list[Path]:
+        """Data and delete files."""
+        names = self.original.files.difference(self.original.contents.orphans)
+        return [self.original.place.folder / name for name in sorted(names) if name.startswith("data/")]

@@ -1,79 +1,162 @@
-"""The benchmark's figures as Markdown, with the hardware and versions that they belong to."""
+"""The benchmark's figures as Markdown, each beside its target."""
 
-import os
-import platform
-import re
-from dataclasses import dataclass
-from importlib.metadata import version
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 
-from .measure import Measurement
-from .workloads import PROPERTIES
+from .draft import PROPERTIES
+from .engines import HEAP_MIB, ICEWRIGHT, PEERS
+from .results import TEN_TIMES, Measurement, Results
+from .workloads import Workload
 
 MIB = 1024 * 1024
-HEADINGS = ["workload", "input", "Icewright", "output", "peak RSS"]
-SPARK_HEADINGS = ["Spark", "Spark's output", "speed-up", "output ÷ Spark's"]
+MAX_RSS_MIB, MAX_SIZE_RATIO, MAX_SCAN_RATIO, MAX_TEN_TIMES_RATIO = 512, 1.1, 1.1, 11
+MAX_FLOOR_RATIO, MAX_REQUESTS_PER_FILE, MAX_MANIFEST_READS = 1.5, 1.2, 1
 
 
-@dataclass
-class Result:
-    workload: str
-    input_files: int
-    input_bytes: int
-    icewright: Measurement
-    peak_rss_bytes: int
-    spark: Measurement | None = None
-
-
-def markdown(results: list[Result], scale_factor: float, iceberg_version: str | None) -> str:
-    """`iceberg_version` is that of Spark's runtime, or None if Spark did not run."""
-    headings = HEADINGS + (SPARK_HEADINGS if iceberg_version else [])
-    table = [headings, ["---"] * len(headings), *map(_cells, results)]
-    codec = " level ".join(PROPERTIES.values())
-    runs = len(results[0].icewright.seconds)
-    notes = [
-        f"TPC-H lineitem at scale factor {scale_factor:g}, {codec}. "
-        f"Times are the median (and range) of {runs} warm runs.",
-        "DuckDB checked the rows of each run's output against the source.",
-        f"Hardware: {_hardware()}.",
+def markdown(results: Results, workloads: Sequence[Workload], scale_factor: float) -> str:
+    ran = [workload for workload in workloads if results.of(workload.name)]
+    timed = [(w, ours) for w in ran if (ours := results.timed(w.name, ICEWRIGHT))]
+    costs = ["workload", "peak RSS", "output", "size ÷ peer's", "scan time ÷ peer's"]
+    cost_targets = (
+        f"Targets: at most {MAX_RSS_MIB} MiB, or for a sort the peers' heap of {HEAP_MIB:,} MiB; "
+        f"{MAX_SIZE_RATIO} times the size, unless spliced; {MAX_SCAN_RATIO} times DuckDB's scan time."
+    )
+    tables = [
+        (
+            ["workload", "input", ICEWRIGHT, *PEERS, "speed-up", "target", "result"],
+            [_speed(results, workload) for workload in ran],
+            _notes([(e, m) for w in ran for e, m in results.of(w.name).items()], scale_factor),
+        ),
+        (costs, [_cost(results, *pair) for pair in timed], [cost_targets]),
+        (["workload", "what", "measured", "at most", "result"], [row for p in timed for row in _own(*p)], []),
+        (
+            ["ten times the data", "input", ICEWRIGHT, "time ratio", "peak RSS", "RSS ratio"],
+            [_ten_times(w, ours, large) for w, ours in timed if (large := results.of(w.name).get(TEN_TIMES))],
+            [f"Targets: at most {MAX_TEN_TIMES_RATIO} times the time, within the same memory."],
+        ),
     ]
-    if iceberg_version:
-        notes.append(f"Spark {version('pyspark')} with Iceberg {iceberg_version}, local[{cores()}].")
+    return "\n\n".join(table_with_notes(*table).rstrip() for table in tables if table[1])
+
+
+def table_with_notes(headings: list[str], rows: Iterable[Sequence[str]], notes: list[str]) -> str:
+    table = [headings, ["---"] * len(headings), *rows]
     return "\n".join([*(f"| {' | '.join(cells)} |" for cells in table), "", *notes])
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0))
+def speed_up(results: Results, workload: Workload) -> float | None:
+    ours, peer = results.timed(workload.name, ICEWRIGHT), results.faster_peer(workload.name)
+    return results.of(workload.name)[peer].median_seconds / ours.median_seconds if ours and peer else None
 
 
-def _cells(result: Result) -> list[str]:
-    ours, spark = result.icewright, result.spark
-    cells = [
-        result.workload,
-        _size(result.input_files, result.input_bytes),
-        _time(ours),
-        _size(ours.output_files, ours.output_bytes),
-        f"{result.peak_rss_bytes / MIB:.0f} MiB",
+def _speed(results: Results, workload: Workload) -> list[str]:
+    measured, ratio = results.of(workload.name), speed_up(results, workload)
+    sized = max(measured.values(), key=lambda m: m.input_files * (m is not measured.get(TEN_TIMES)))
+    times = [
+        _time(measured.get(e)) if e in workload.statements else workload.without_trino
+        for e in (ICEWRIGHT, *PEERS)
     ]
-    if spark:
-        cells += [
-            _time(spark),
-            _size(spark.output_files, spark.output_bytes),
-            f"{spark.median_seconds / ours.median_seconds:.1f}×",
-            f"{ours.output_bytes / spark.output_bytes:.2f}",
+    return [
+        workload.name,
+        _size(sized.input_files, sized.input_bytes),
+        *times,
+        f"{ratio:.1f}×" if ratio else "",
+        f"{workload.target_speed_up:g}×",
+        _verdict(ratio >= workload.target_speed_up) if ratio else "",
+    ]
+
+
+def _cost(results: Results, workload: Workload, ours: Measurement) -> list[str]:
+    peer = results.timed(workload.name, results.faster_peer(workload.name) or "")
+    output = size = scan = ""
+    if workload.rewrites:
+        output = _size(ours.output_files, ours.output_bytes)
+    if workload.rewrites and peer:
+        ratio = ours.output_bytes / peer.output_bytes
+        size = f"{ratio:.2f}, spliced" if workload.splices else _bounded(ratio, MAX_SIZE_RATIO)
+    if peer and peer.scan_seconds and ours.scan_seconds:
+        scan = _bounded(ours.scan_seconds / peer.scan_seconds, MAX_SCAN_RATIO)
+    return [workload.name, _memory(workload, ours), output, size, scan]
+
+
+def _own(workload: Workload, ours: Measurement) -> Iterator[list[str]]:
+    """The targets that only some workloads have."""
+
+    def row(what: str, value: float, bound: float, detail: str) -> list[str]:
+        return [
+            workload.name,
+            what,
+            f"{round(value, 2):g} ({detail})",
+            f"{bound:g}",
+            _verdict(value <= bound),
         ]
-    return cells
+
+    if workload.has_floor:
+        inflate, deflate = ours.floor_inflate_seconds, ours.floor_deflate_seconds
+        detail = f"{inflate:.2f} s to inflate, {deflate:.2f} s to deflate"
+        yield row(
+            "time ÷ the codec's floor", ours.median_seconds / (inflate + deflate), MAX_FLOOR_RATIO, detail
+        )
+    if workload.on_s3:
+        per_file = ours.requests / ours.input_files
+        yield row("requests per input file", per_file, MAX_REQUESTS_PER_FILE, f"{ours.requests:,} in all")
+    if workload.only_cleans:
+        detail = f"of a manifest list, {ours.most_manifest_list_reads}"
+        yield row("most reads of a manifest", ours.most_manifest_reads, MAX_MANIFEST_READS, detail)
 
 
-def _time(measured: Measurement) -> str:
-    return f"{measured.median_seconds:.2f} s ({min(measured.seconds):.2f}–{max(measured.seconds):.2f})"
+def _ten_times(workload: Workload, ours: Measurement, large: Measurement) -> list[str]:
+    if large.failure:
+        return [workload.name, "", _time(large), "", "", ""]
+    return [
+        workload.name,
+        _size(large.input_files, large.input_bytes),
+        _time(large),
+        _bounded(large.median_seconds / ours.median_seconds, MAX_TEN_TIMES_RATIO),
+        _memory(workload, large),
+        f"{large.peak_rss_bytes / ours.peak_rss_bytes:.2f}",
+    ]
+
+
+def _notes(measured: list[tuple[str, Measurement]], scale_factor: float) -> list[str]:
+    if not measured:
+        return []
+    runs = {str(len(m.seconds)) for _, m in measured if m.seconds and not m.is_cut_short}
+    versions = {f"{engine} {m.version}" for engine, m in measured if engine != TEN_TIMES}
+    starts = [m.started for _, m in measured]
+    cut_short = ["† One warm run only, since it was clearly the slower peer."]
+    return [
+        f"Scale factor {scale_factor:g}, {' level '.join(PROPERTIES.values())}.",
+        f"Times are the median (and range) of {' or '.join(sorted(runs))} warm runs.",
+        "The speed-up is over the faster peer.",
+        *(cut_short if any(m.is_cut_short for _, m in measured) else []),
+        f"Hardware: {'; '.join(sorted({m.hardware for _, m in measured}))}.",
+        f"Versions: {', '.join(sorted(versions))}.",
+        f"Measured from {min(starts)} to {max(starts)}.",
+    ]
+
+
+def _time(measured: Measurement | None) -> str:
+    if measured is None:
+        return "not run"
+    if measured.failure:
+        return f"**failed**: {measured.failure[:80].replace('|', '/')}"
+    median, seconds = measured.median_seconds, measured.seconds
+    digits = 3 if median < 0.2 else 2 if median < 10 else 1
+    spread = " †" if measured.is_cut_short else f" ({min(seconds):.{digits}f}–{max(seconds):.{digits}f})"
+    return f"{median:.{digits}f} s{spread}"
+
+
+def _memory(workload: Workload, measured: Measurement) -> str:
+    mib = measured.peak_rss_bytes / MIB
+    return f"{mib:,.0f} MiB, {_verdict(mib <= (HEAP_MIB if workload.sorts else MAX_RSS_MIB))}"
 
 
 def _size(files: int, size_bytes: int) -> str:
-    return f"{files:,} {'file' if files == 1 else 'files'}, {size_bytes / MIB:.1f} MiB"
+    return f"{files:,} {'file' if files == 1 else 'files'}, {size_bytes / MIB:,.1f} MiB"
 
 
-def _hardware() -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    memory_gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1024**3
-    return f"{model[1] if model else platform.machine()}, {cores()} cores, {memory_gib:.0f} GiB, local disk"
+def _bounded(ratio: float, bound: float) -> str:
+    return f"{ratio:.2f}, {_verdict(ratio <= bound)}"
+
+
+def _verdict(is_met: bool) -> str:
+    return "met" if is_met else "**missed**"
