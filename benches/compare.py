@@ -38,7 +38,7 @@ class Comparison:
         inputs = Inputs(self.inputs.scale_factor * 10) if ten_times else self.inputs
 
         def measure(trial: Trial) -> Measurement:
-            measured = trial.measure(self.runs, self.max_warm_ups)
+            measured = trial.measure(1, 0) if ten_times else trial.measure(self.runs, self.max_warm_ups)
             if workload.has_floor and not ten_times:
                 trial.add_floor(measured, self.runs)
             if workload.only_cleans and not ten_times:

@@ -21,6 +21,7 @@ mod services;
 mod session;
 mod state;
 mod storage;
+mod sync;
 mod table;
 
 pub use cli::main;

@@ -15,10 +15,11 @@ use crate::config::{Config, EMBEDDED_CATALOG, SwapConfig};
 use crate::engine::Engine;
 use crate::engine::swap::remove_leftovers;
 use crate::error::{Context, Result, err};
-use crate::job::{Job, Jobs, Leases, lock};
+use crate::job::{Job, Jobs, Leases};
 use crate::maintenance::{Recorder, Worker};
 use crate::state::{Document, State};
 use crate::storage::Location;
+use crate::sync::lock;
 use crate::table::Neighbours;
 
 pub const DEFAULT_GROUP: &str = "default";

@@ -10,8 +10,8 @@ use super::sql::SqlCatalog;
 use super::{Catalog, Stored, TableName};
 use crate::config::{CatalogKind, Config, SourceConfig};
 use crate::error::{Context, Kind, Result, err};
-use crate::job::lock;
 use crate::storage::Storage;
+use crate::sync::lock;
 
 pub struct Source {
     pub config: SourceConfig,

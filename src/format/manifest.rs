@@ -1,5 +1,7 @@
 //! Manifests: by field id, with bounds kept as bytes. A field `fN` is the spec's field with id N.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -181,6 +183,11 @@ pub struct Entry {
 impl Entry {
     pub fn added(spec_id: i32, file: DataFile, data_sequence: Option<i64>) -> Self {
         Self { status: Status::Added, snapshot_id: None, data_sequence, file_sequence: None, file, spec_id }
+    }
+
+    /// Tells one shared entry from the others without hashing its path.
+    pub fn address(self: &Arc<Self>) -> usize {
+        Arc::as_ptr(self).addr()
     }
 
     /// The data sequence number, which decides the deletes that apply.

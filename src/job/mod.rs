@@ -7,7 +7,7 @@ mod lease;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
@@ -20,6 +20,7 @@ pub use lease::Leases;
 
 use crate::clock::Clock;
 use crate::error::{Error, Result, err};
+use crate::sync::lock;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 
@@ -33,10 +34,6 @@ pub enum Event {
     Failure,
     /// This many rows were written to a table.
     Written(u64),
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[derive(Debug, Clone)]

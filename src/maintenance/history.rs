@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use super::{Report, Worker};
 use crate::error::Result;
 use crate::format::metadata::MAIN;
-use crate::job::lock;
 use crate::state::{HistoryEntry, State, Tally};
 use crate::storage::Location;
+use crate::sync::lock;
 use crate::table::reachable::{Candidates, Sorted};
 use crate::table::{Table, delete};
 

@@ -35,22 +35,22 @@ pub enum Finding {
 }
 
 /// The tables that gain most come first. Those of `busy` are not looked at.
-pub async fn look(services: &Services, worker: &Worker, busy: &HashSet<String>, tidy: bool) -> Result<Vec<Finding>> {
+pub async fn look(services: &Services, worker: &Worker, busy: &HashSet<String>, dry_run: bool) -> Result<Vec<Finding>> {
     let (policies, notes) = (&Policies::load(&services.state).await?, &services.state.documents::<Notes>().await?);
     let mut findings = Vec::new();
     for source in services.sources.0.iter().filter(|source| !source.config.read_only) {
         let names = match source.list_for_changes().await {
             Ok(names) => names,
             Err(error) => {
-                findings.push(Finding::Settled(
-                    source.clone(),
-                    TableName::new("", ""),
-                    Outcome::failure("load", &error),
-                ));
+                let no_table = TableName::new("", "");
+                if !dry_run {
+                    services.record(source, &no_table, false).await;
+                }
+                findings.push(Finding::Settled(source.clone(), no_table, Outcome::failure("load", &error)));
                 continue;
             }
         };
-        if tidy {
+        if !dry_run {
             forget_others(&services.state, source, &names, notes).await?;
         }
         let names: Vec<_> = names.into_iter().filter(|name| !busy.contains(&source.key(name))).collect();

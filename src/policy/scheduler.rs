@@ -15,10 +15,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Due, Finding, TABLES_AT_ONCE, TRIGGER, is_on, look, maintain};
 use crate::error::{Kind, Result};
-use crate::job::{Job, Origin, lock};
+use crate::job::{Job, Origin};
 use crate::maintenance::Worker;
 use crate::maintenance::routine::Outcome;
 use crate::services::Services;
+use crate::sync::lock;
 
 pub async fn run(services: Arc<Services>, every: Duration) -> Infallible {
     let (busy, (queue, mut queued)) = (Arc::<Mutex<HashSet<String>>>::default(), mpsc::unbounded_channel());
@@ -63,15 +64,14 @@ async fn pass(
     services.refresh_swap().await;
     let (worker, skipped) =
         (services.worker(Job::detached(services.clock), services.engine.clone(), TRIGGER, None), lock(busy).clone());
-    for finding in look(services, &worker, &skipped, true).await? {
+    for finding in look(services, &worker, &skipped, false).await? {
         match finding {
             Finding::Due(due) => {
                 lock(busy).insert(due.source.key(&due.name));
                 let _ = queue.send((due, worker.clone()));
             }
-            Finding::Settled(source, name, outcome) if outcome.failed => {
+            Finding::Settled(source, _, outcome) if outcome.failed => {
                 tracing::warn!(catalog = ?source, details = ?outcome.details, "nothing in a data source was maintained");
-                services.record(&source, &name, false).await;
             }
             Finding::Settled(..) => {}
         }

@@ -9,7 +9,7 @@ use crate::format::metadata::parse_setting;
 use crate::maintenance::compact::{JobOrder, Options, Selection, verifies};
 
 const DEFAULT_MAX_COMMITS: usize = 10;
-const NO_EFFECT: &str = "Tunes Spark, and has no effect.";
+pub const NO_EFFECT: &str = "Tunes Spark, and has no effect.";
 
 /// Each option's name, whether a rewrite of position deletes takes it too, and what the reference says of it.
 pub const OPTIONS: &[(&str, bool, &str)] = &[

@@ -213,7 +213,11 @@ async fn set_policy(call: Call) -> Result<()> {
         None => {}
     }
     if let Some(group) = given.text("resource_group").map(str::to_lowercase) {
-        call.services.engine_of(&group, None).await?;
+        match call.services.engine_of(&group, None).await {
+            // In the dry run of a script, an earlier statement may be the one that would create it.
+            Err(error) if call.explain && error.kind == Kind::NoObject => call.send(Event::Warning(error.message)),
+            engine => drop(engine?),
+        }
         policy.resource_group = group;
     }
     if let Some(frequency) = given.text("merge_frequency").map(str::to_lowercase) {
@@ -265,7 +269,7 @@ async fn run_policies(call: Call) -> Result<()> {
     }
     let recorder = call.worker.recorder.clone().map(|recorder| Recorder { trigger: policy::TRIGGER, ..recorder });
     let (call, worker) = (&call, &Worker { recorder, ..call.worker.clone() });
-    let findings = worker.job.or_cancel(policy::look(&call.services, worker, &HashSet::new(), !call.explain)).await?;
+    let findings = worker.job.or_cancel(policy::look(&call.services, worker, &HashSet::new(), call.explain)).await?;
     if !findings.iter().any(|finding| matches!(finding, Finding::Due(_))) {
         call.send(Event::Notice(
             "nothing is due. SELECT * FROM system.policies shows each table's next run".to_owned(),

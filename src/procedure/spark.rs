@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::dialect::DatabricksDialect;
 use futures::FutureExt;
 
 use super::Type::{BigInt, Boolean, Integer, Text, TextArray, TextMap, Timestamp};
+use super::options::NO_EFFECT;
 use super::single::{CLEAN_METADATA, ORPHANS_OLDER_THAN, RETAIN_LAST, SNAPSHOT_IDS, TABLE, WHERE};
 use super::{Call, Columns, Parameter, Procedure, options, sql};
 use crate::error::{Context, Result, err};
@@ -19,7 +20,6 @@ use crate::maintenance::{Forecast, Retention, manifests, orphans, partition_stat
 use crate::storage::Location;
 use crate::table::define;
 
-const NO_EFFECT: &str = "Tunes Spark, and has no effect.";
 const OPTIONS: Parameter = ("options", TextMap, "See [Options](#options).");
 const SNAPSHOT: Parameter = ("snapshot_id", BigInt, "The current snapshot.");
 const MOVED: Columns = &[("previous_snapshot_id", BigInt), ("current_snapshot_id", BigInt)];

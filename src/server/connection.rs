@@ -15,8 +15,9 @@ use super::portal::Portals;
 use super::wire::Wire;
 use super::{Shared, login};
 use crate::error::{Kind, Result, err};
-use crate::job::{cancelled, lock};
+use crate::job::cancelled;
 use crate::session::{Session, Statement, split};
+use crate::sync::lock;
 
 const LOGIN_TIME: Duration = Duration::from_secs(60);
 

@@ -8,7 +8,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::config::Config;
 use crate::error::{Result, err};
-use crate::job::lock;
+use crate::sync::lock;
 
 const WINDOW_MS: i64 = 60_000;
 /// Many users may share an address, so it gets this many times one user's failures.

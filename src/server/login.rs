@@ -15,9 +15,9 @@ use super::Shared;
 use super::tls::Tls;
 use super::wire::{Wire, protocol_error};
 use crate::error::{Result, err};
-use crate::job::lock;
 use crate::session::{ADMIN, Login, Session};
 use crate::state::{SCRAM_ITERATIONS, Secret, State, User};
+use crate::sync::lock;
 
 const GENERATED_CHARS: usize = 24;
 

@@ -7,7 +7,7 @@ mod upload;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
@@ -21,6 +21,7 @@ pub use upload::Upload;
 
 use crate::config::Properties;
 use crate::error::{Error, Result, err};
+use crate::sync::lock;
 
 /// Properties for the paths that start with a prefix. The longest prefix wins.
 pub type Credentials = Vec<(String, Properties)>;
@@ -75,7 +76,7 @@ impl Storage {
 
     fn client(&self, location: &Location) -> Result<Arc<dyn ObjectStore>> {
         let key = self.client_key(location);
-        let mut open = self.0.open.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = lock(&self.0.open);
         if let Some(client) = open.get(&key) {
             return Ok(client.clone());
         }

@@ -9,8 +9,9 @@ use std::sync::{Arc, Mutex};
 use super::Table;
 use super::reachable::{Candidates, Sorted};
 use crate::error::{Result, err};
-use crate::job::{Job, lock};
+use crate::job::Job;
 use crate::storage::{Location, Storage};
+use crate::sync::lock;
 
 /// A cancel is noticed between requests of this many files.
 const FILES_AT_ONCE: usize = 1000;

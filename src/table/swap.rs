@@ -107,7 +107,7 @@ impl Swap<'_> {
             for entry in entries {
                 match live.get_mut(entry.file.path.as_str()) {
                     Some(found) => found.push((manifest.path.clone(), entry)),
-                    None => needed.extend(self.needs(&index, &entry).iter().map(address)),
+                    None => needed.extend(self.needs(&index, &entry).iter().map(Entry::address)),
                 }
             }
         }
@@ -129,15 +129,15 @@ impl Swap<'_> {
                     removed.insert(entry.file.key());
                 }
                 needed.extend(
-                    group.outputs.iter().flat_map(|entry| self.needs(&index, entry)).map(|delete| address(&delete)),
+                    group.outputs.iter().flat_map(|entry| self.needs(&index, entry)).map(|delete| delete.address()),
                 );
                 snapshot.add(base, group.outputs.clone()).await?;
             } else {
-                needed.extend(found.flat_map(|(_, entry)| index.for_file(entry)).map(|delete| address(&delete)));
+                needed.extend(found.flat_map(|(_, entry)| index.for_file(entry)).map(|delete| delete.address()));
             }
         }
         let (kept, dangling): (Vec<_>, Vec<_>) =
-            index.all().iter().partition(|delete| needed.contains(&address(delete)));
+            index.all().iter().partition(|delete| needed.contains(&delete.address()));
         // One file may be listed twice. It stays if either entry is needed.
         let kept: HashSet<FileKey> = kept.into_iter().map(|delete| delete.file.key()).collect();
         let dangling: HashSet<FileKey> =
@@ -185,9 +185,4 @@ impl Swap<'_> {
         let identity = |entry: &Entry| (entry.data_sequence, entry.file.first_row_id, entry.spec_id);
         identity(&then.entry) == identity(now) && folded_in(&then.deletes) == folded_in(&index.for_file(now))
     }
-}
-
-/// Tells one entry of a [`DeleteIndex`] from the others without hashing its path.
-fn address(delete: &Arc<Entry>) -> usize {
-    Arc::as_ptr(delete).addr()
 }

@@ -13,8 +13,8 @@ use serde_json::Value as Json;
 use super::client::transport_error;
 use crate::config::SourceConfig;
 use crate::error::{Context, Result, err};
-use crate::job::lock;
 use crate::storage::aws_credentials;
+use crate::sync::lock;
 
 /// A token is replaced once this share of its life has passed.
 const TOKEN_LIFE_USED: f64 = 0.8;

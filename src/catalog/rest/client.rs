@@ -14,7 +14,7 @@ use super::auth::Auth;
 use crate::catalog::CommitOutcome;
 use crate::config::{Properties, SourceConfig};
 use crate::error::{Context, Error, Kind, Result, err};
-use crate::job::lock;
+use crate::sync::lock;
 
 const READ_RETRIES: u32 = 3;
 const FIRST_WAIT: Duration = Duration::from_millis(100);

@@ -20,8 +20,8 @@ use super::{Base, Catalog, CommitOutcome, Footprint, LOADS_AT_ONCE, Stored, Tabl
 use crate::config::{Properties, SourceConfig};
 use crate::error::{Context, Kind, Result, err};
 use crate::format::update::Change;
-use crate::job::lock;
 use crate::storage::{Storage, overlay};
+use crate::sync::lock;
 
 const DEFAULT_SEPARATOR: &str = "%1F";
 

@@ -32,7 +32,7 @@ impl Scan {
         let mut applied: HashMap<usize, Applied> = HashMap::new();
         for (index, task) in tasks.iter().enumerate() {
             for delete in &task.deletes {
-                applied.entry(Arc::as_ptr(delete).addr()).or_insert_with(|| (delete.clone(), Vec::new())).1.push(index);
+                applied.entry(delete.address()).or_insert_with(|| (delete.clone(), Vec::new())).1.push(index);
             }
         }
         let (equality, by_position): (Vec<_>, Vec<_>) =
@@ -84,12 +84,12 @@ impl Scan {
         let columns = Columns::of_position_deletes()?;
         let files = deletes.iter().map(|(delete, _)| ScanFile::whole(delete.clone())).collect();
         let targets: HashMap<usize, &[usize]> =
-            deletes.iter().map(|(delete, targets)| (Arc::as_ptr(delete).addr(), &targets[..])).collect();
+            deletes.iter().map(|(delete, targets)| (delete.address(), &targets[..])).collect();
         let mut read = self.map(files, &columns, |piece: &Piece, batches| {
             Ok((piece.file.file.entry.clone(), positions_by_path(batches)?))
         });
         while let Some((delete, by_path)) = read.try_next().await? {
-            for index in targets[&Arc::as_ptr(&delete).addr()] {
+            for index in targets[&delete.address()] {
                 if let Some(positions) = by_path.get(&tasks[*index].entry.file.path) {
                     deleted[*index] |= positions;
                 }

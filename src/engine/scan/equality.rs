@@ -80,14 +80,12 @@ async fn probe(
     deleted: &mut [RoaringTreemap],
 ) -> Result<()> {
     let files = targets.iter().map(|(_, task)| ScanFile::whole(task.entry.clone())).collect();
-    let indexes: HashMap<usize, usize> =
-        targets.iter().map(|(index, task)| (Arc::as_ptr(&task.entry).addr(), *index)).collect();
+    let indexes: HashMap<usize, usize> = targets.iter().map(|(index, task)| (task.entry.address(), *index)).collect();
     let keys = Arc::new(keys);
     let (shared, columns) = (keys.clone(), key.columns.clone());
     let mut matches = scan.map(files, &columns, move |piece, batches| {
         let entry = &piece.file.file.entry;
-        let mut at =
-            RowAt { file: indexes[&Arc::as_ptr(entry).addr()], position: piece.rows.start, sequence: entry.sequence() };
+        let mut at = RowAt { file: indexes[&entry.address()], position: piece.rows.start, sequence: entry.sequence() };
         let mut positions = RoaringTreemap::new();
         for batch in batches {
             for row in &key.rows(&batch?)? {

@@ -12,7 +12,7 @@ use roaring::RoaringTreemap;
 
 use crate::engine::swap::{Space, SwapFile};
 use crate::error::{Result, err};
-use crate::job::lock;
+use crate::sync::lock;
 
 /// What a key costs beyond its own bytes: its slot, the table's spare room, and the allocator's rounding.
 const KEY_OVERHEAD_BYTES: usize = 56;

@@ -11,7 +11,7 @@ use tempfile::{TempDir, TempPath};
 
 use super::Swap;
 use crate::error::{Context, Result, err};
-use crate::job::lock;
+use crate::sync::lock;
 
 const FOLDER_PREFIX: &str = "icewright-swap-";
 

@@ -18,7 +18,7 @@ use super::run::Run;
 use super::{Budget, Space, size_of_rows};
 use crate::engine::Rows;
 use crate::error::Result;
-use crate::job::lock;
+use crate::sync::lock;
 
 const BUCKET_BITS: u32 = 4;
 const MOST_SPLITS: u64 = 6;

@@ -25,11 +25,17 @@ use crate::table::{Table, paths};
 /// Decoded rows are held up to this size before they are encoded.
 const HELD_BYTES: u64 = 8 << 20;
 
-/// A file ends once it reaches either.
 #[derive(Debug, Clone, Copy)]
 pub struct FileLimit {
     pub bytes: u64,
     pub rows: u64,
+}
+
+impl FileLimit {
+    /// A file that has nearly all of its rows takes the rest, or they would end up in a tiny one.
+    fn ends(&self, file: &OutputFile) -> bool {
+        file.rows == self.rows || (file.size_bytes() >= self.bytes && self.rows - file.rows > file.rows / 4)
+    }
 }
 
 pub struct Writer<'a> {
@@ -128,11 +134,7 @@ impl Writer<'_> {
             if output.rows == most_rows || output.encoders.iter().map(Encoder::size_bytes).sum::<u64>() >= most_bytes {
                 self.end_row_group(output).await?;
             }
-            if output
-                .open
-                .as_ref()
-                .is_some_and(|file| file.rows == self.limit.rows || file.size_bytes() >= self.limit.bytes)
-            {
+            if output.open.as_ref().is_some_and(|file| self.limit.ends(file)) {
                 self.end_file(output).await?;
             }
         }

@@ -1,7 +1,6 @@
 //! Reading a snapshot's files into the groups that the rules make of them.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
 
 use futures::TryStreamExt;
 
@@ -63,7 +62,7 @@ pub async fn plan(engine: &Engine, table: &Table, options: &Options, scope: &Sco
     let mut partitions: BTreeMap<PartitionKey, Vec<FileTask>> = BTreeMap::new();
     let (mut used, mut seen, mut taken) = (HashSet::new(), 0, 0);
     while let Some((_, mut entries)) = read.try_next().await? {
-        used.extend(entries.iter().flat_map(|entry| deletes.for_file(entry)).map(|delete| Arc::as_ptr(&delete).addr()));
+        used.extend(entries.iter().flat_map(|entry| deletes.for_file(entry)).map(|delete| delete.address()));
         filter.as_ref().map(|filter| filter.retain(metadata, &mut entries)).transpose()?;
         seen += entries.len();
         for entry in entries.into_iter().filter(|entry| !scope.except_files.contains(&entry.file.path)) {

@@ -20,8 +20,8 @@ use crate::catalog::{Base, Catalog, CommitOutcome, Footprint, Source, Stored, Ta
 use crate::config::{Config, SourceConfig};
 use crate::error::{Result, err};
 use crate::format::update::{self, Change};
-use crate::job::lock;
 use crate::storage::{Location, Storage};
+use crate::sync::lock;
 use crate::table::Table;
 
 const ROOT: &str = "s3://model/";

@@ -68,10 +68,12 @@ def test_spark_duckdb_and_pyarrow_read_the_same_rows_and_metrics_either_way(lake
 
         (file,) = table.files()
         path = str(local_path(file["file_path"]))
+        # Parquet's bounds leave NaN out, and DuckDB must be told so.
+        by_duckdb = duckdb.sql(f"FROM read_parquet('{path}', can_have_nan = true)")
         by_pyarrow = duckdb.from_arrow(pq.read_table(path))
         for condition in ["true", *FILTERS]:
             expected = repr(duckdb.sql(f"FROM {source} WHERE {condition} ORDER BY id").fetchall())
-            assert repr(duckdb.read_parquet(path).filter(condition).order("id").fetchall()) == expected
+            assert repr(by_duckdb.filter(condition).order("id").fetchall()) == expected
             # Spark's own Parquet reader, unlike Iceberg's, skips pages by their index.
             for by_spark in (lake.spark.table(str(table)), lake.spark.read.parquet(path)):
                 assert repr(sorted(map(tuple, by_spark.where(condition).collect()))) == expected, condition
