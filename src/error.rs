@@ -191,7 +191,6 @@ convert! {
     parquet::errors::ParquetError => Corrupt,
     serde_avro_fast::de::DeError => Corrupt,
     serde_avro_fast::schema::SchemaError => Corrupt,
-    serde_avro_fast::object_container_file_encoding::FailedToInitializeReader => Corrupt,
     serde_avro_fast::ser::SerError => Internal,
     iceberg::Error => Corrupt,
     tokio::task::JoinError => Internal,

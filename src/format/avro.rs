@@ -4,28 +4,30 @@
 //! codec never sees a file's own schema. It gets a twin with the same encoding in which field 100 is
 //! called `f100`, logical types are gone, and fields that the caller does not want match nothing.
 
-use std::collections::BTreeMap;
-use std::io::Read;
-use std::sync::LazyLock;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::io::{BufRead, Read};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use flate2::bufread::DeflateDecoder;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_avro_fast::Schema;
 use serde_avro_fast::de::DeserializerState;
-use serde_avro_fast::de::read::ReaderRead;
-use serde_avro_fast::object_container_file_encoding::{Compression, CompressionLevel, Reader, WriterBuilder};
+use serde_avro_fast::object_container_file_encoding::{Compression, CompressionLevel, WriterBuilder};
 use serde_avro_fast::ser::SerializerConfig;
 use serde_bytes::ByteBuf;
 use serde_json::{Value as Json, json};
 
+use super::manifest_schema::PARTITION_ID;
 use crate::error::{Result, err};
+use crate::sync::lock;
 
 const MAGIC: &[u8] = b"Obj\x01";
 const SCHEMA_KEY: &str = "avro.schema";
 const CODEC_KEY: &str = "avro.codec";
 const SYNC_BYTES: usize = 16;
 const DEFLATE_LEVEL: u8 = 3;
+const MOST_TWINS: usize = 64;
 
 type Header = BTreeMap<String, ByteBuf>;
 
@@ -40,11 +42,11 @@ static BLOCK_SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
 });
 
 /// Decodes one value from the start of `bytes`, and moves past it.
-fn take<T: DeserializeOwned>(bytes: &mut &[u8], schema: &Schema) -> Result<T> {
-    let most_bytes = bytes.len();
-    let mut reader = ReaderRead::new(bytes);
-    reader.max_alloc_size = most_bytes;
-    Ok(T::deserialize(DeserializerState::new(reader, schema).deserializer())?)
+fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8], schema: &Schema) -> Result<T> {
+    let mut state = DeserializerState::from_slice(bytes, schema);
+    let value = T::deserialize(state.deserializer())?;
+    *bytes = &bytes[bytes.len() - state.into_reader().fill_buf()?.len()..];
+    Ok(value)
 }
 
 fn split_header(file: &[u8]) -> Result<(Header, &[u8])> {
@@ -57,72 +59,135 @@ fn encode_header(header: &Header) -> Result<Vec<u8>> {
     Ok(serde_avro_fast::to_datum(header, MAGIC.to_vec(), &mut SerializerConfig::new(&HEADER_SCHEMA))?)
 }
 
-/// Turns `schema` into its twin. `wanted` is asked for each field, with the id of the field around it.
-fn make_twin(schema: &mut Json, parent: Option<i64>, wanted: &mut dyn FnMut(Option<i64>, i64) -> bool) {
+struct Twin {
+    schema: Schema,
+    /// Those of its fields, apart from a partition's.
+    ids: Vec<i64>,
+}
+
+/// The ids of the fields that are not wanted.
+pub type Skipped = &'static [i64];
+
+impl Twin {
+    fn new(schema: &[u8], skipped: Skipped) -> Result<Self> {
+        let (mut schema, mut ids) = (serde_json::from_slice(schema)?, Vec::new());
+        rename(&mut schema, false, &mut |id| (ids.push(id), !skipped.contains(&id)).1);
+        Ok(Self { schema: schema.to_string().parse()?, ids })
+    }
+
+    /// A table's manifests share a few schemas, and to parse one takes longer than to decode a small manifest.
+    fn of(schema: ByteBuf, skipped: Skipped) -> Result<Arc<Self>> {
+        type Known = HashMap<(ByteBuf, Skipped), Arc<Twin>>;
+        static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
+        let key = (schema, skipped);
+        if let Some(twin) = lock(&KNOWN).get(&key) {
+            return Ok(twin.clone());
+        }
+        let twin = Arc::new(Self::new(&key.0, skipped)?);
+        let mut known = lock(&KNOWN);
+        if known.len() == MOST_TWINS {
+            known.clear();
+        }
+        known.insert(key, twin.clone());
+        Ok(twin)
+    }
+}
+
+/// `wanted` is not asked about a partition's fields, whose ids are of another series.
+fn rename(schema: &mut Json, is_partition: bool, wanted: &mut dyn FnMut(i64) -> bool) {
     if let Json::Array(union) = schema {
-        union.iter_mut().for_each(|branch| make_twin(branch, parent, wanted));
+        union.iter_mut().for_each(|branch| rename(branch, is_partition, wanted));
     }
     let Json::Object(node) = schema else { return };
     node.shift_remove("logicalType");
     if let Some(items) = node.get_mut("items") {
-        make_twin(items, parent, wanted);
+        rename(items, is_partition, wanted);
     }
     let Some(Json::Array(fields)) = node.get_mut("fields") else { return };
-    let is_pair = matches!(fields.as_slice(), [a, b] if a["name"] == "key" && b["name"] == "value")
-        && parent != Some(super::manifest_schema::PARTITION_ID);
+    let is_pair = !is_partition && matches!(fields.as_slice(), [a, b] if a["name"] == "key" && b["name"] == "value");
     for field in fields.iter_mut().filter(|_| !is_pair) {
         let Some(id) = field["field-id"].as_i64() else { continue };
-        field["name"] = format!("{}{id}", if wanted(parent, id) { "f" } else { "unwanted" }).into();
-        make_twin(&mut field["type"], Some(id), wanted);
+        field["name"] = format!("{}{id}", if is_partition || wanted(id) { "f" } else { "unwanted" }).into();
+        rename(&mut field["type"], id == PARTITION_ID, wanted);
     }
 }
 
-/// Decodes every record, and hands each to `each`.
-pub fn read<T: DeserializeOwned>(
-    file: &[u8],
-    mut wanted: impl FnMut(Option<i64>, i64) -> bool,
-    mut each: impl FnMut(T) -> Result<()>,
-) -> Result<()> {
-    let (mut header, body) = split_header(file)?;
-    let schema = header.remove(SCHEMA_KEY).ok_or_else(|| err!(Corrupt, "its Avro header has no schema"))?;
-    let mut schema: Json = serde_json::from_slice(&schema)?;
-    make_twin(&mut schema, None, &mut wanted);
-    header.retain(|key, _| key == CODEC_KEY);
-    header.insert(SCHEMA_KEY.to_owned(), ByteBuf::from(schema.to_string()));
-    let deflated = header.get(CODEC_KEY).is_some_and(|codec| codec == b"deflate");
-    if deflated {
-        header.insert(CODEC_KEY.to_owned(), ByteBuf::from("null"));
-    }
-    let mut twin = encode_header(&header)?;
-    if deflated {
-        twin = inflate(body, twin)?
-    } else {
-        twin.extend_from_slice(body)
-    }
-    Reader::from_slice(&twin)?.deserialize().try_for_each(|record| each(record?))
+/// A file's records, inflated. The Avro library's own reader parses the schema of every file, and refuses
+/// the bytes that PyIceberg leaves after each deflate stream, which every other reader ignores.
+pub struct Records<'a> {
+    twin: Arc<Twin>,
+    /// Each with its count of records.
+    blocks: Vec<(u64, Cow<'a, [u8]>)>,
 }
 
-/// Appends the blocks of `body`, inflated, to `file`. The Avro library refuses the bytes that PyIceberg
-/// leaves after each deflate stream, and every other reader ignores them.
-fn inflate(body: &[u8], mut file: Vec<u8>) -> Result<Vec<u8>> {
-    #[derive(Serialize, Deserialize)]
-    struct Block {
-        count: i64,
-        data: ByteBuf,
-        sync: ByteBuf,
+/// A record that can be decoded again, as another type.
+pub struct Record<'a>(&'a [u8], &'a Schema);
+
+impl<'a> Record<'a> {
+    pub fn decode<T: Deserialize<'a>>(mut self) -> Result<T> {
+        take(&mut self.0, self.1)
     }
-    let (marker, mut blocks) = body.split_at_checked(SYNC_BYTES).ok_or_else(|| err!(Corrupt, "it is truncated"))?;
-    file.extend_from_slice(marker);
-    while !blocks.is_empty() {
-        let (block, mut data): (Block, _) = (take(&mut blocks, &BLOCK_SCHEMA)?, Vec::new());
-        DeflateDecoder::new(block.data.as_slice()).read_to_end(&mut data).map_err(|error| err!(Corrupt, "{error}"))?;
-        file = serde_avro_fast::to_datum(
-            &Block { data: data.into(), ..block },
-            file,
-            &mut SerializerConfig::new(&BLOCK_SCHEMA),
-        )?;
+}
+
+impl<'a> Records<'a> {
+    pub fn open(file: &'a [u8], skipped: Skipped) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Block<'a> {
+            count: u64,
+            data: &'a [u8],
+            sync: &'a [u8],
+        }
+        let (mut header, body) = split_header(file)?;
+        let schema = header.remove(SCHEMA_KEY).ok_or_else(|| err!(Corrupt, "its Avro header has no schema"))?;
+        let (marker, mut rest) = body.split_at_checked(SYNC_BYTES).ok_or_else(|| err!(Corrupt, "it is truncated"))?;
+        let (codec, mut blocks) = (header.get(CODEC_KEY).map_or(&b"null"[..], |codec| codec), Vec::new());
+        while !rest.is_empty() {
+            let block: Block = take(&mut rest, &BLOCK_SCHEMA)?;
+            if block.sync != marker {
+                return Err(err!(Corrupt, "an Avro block does not end in the sync marker"));
+            }
+            blocks.push((block.count, inflate(codec, block.data).map_err(|error| err!(Corrupt, "{error}"))?));
+        }
+        Ok(Self { twin: Twin::of(schema, skipped)?, blocks })
     }
-    Ok(file)
+
+    pub fn field_ids(&self) -> &[i64] {
+        &self.twin.ids
+    }
+
+    /// Decodes every record, and hands each to `each`.
+    pub fn each<'b, T: Deserialize<'b>>(&'b self, mut each: impl FnMut(T, Record<'b>) -> Result<()>) -> Result<()> {
+        for (count, block) in &self.blocks {
+            let mut rest = &**block;
+            for _ in 0..*count {
+                let record = Record(rest, &self.twin.schema);
+                each(take(&mut rest, &self.twin.schema)?, record)?;
+            }
+            if !rest.is_empty() {
+                return Err(err!(Corrupt, "an Avro block holds more than the records that it counts"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn inflate<'a>(codec: &[u8], block: &'a [u8]) -> std::io::Result<Cow<'a, [u8]>> {
+    let mut data = Vec::new();
+    match (codec, block.split_last_chunk()) {
+        (b"null", _) => return Ok(block.into()),
+        (b"deflate", _) => drop(DeflateDecoder::new(block).read_to_end(&mut data)?),
+        (b"zstandard", _) => zstd::stream::copy_decode(block, &mut data)?,
+        (b"snappy", Some((block, checksum))) => {
+            data = snap::raw::Decoder::new().decompress_vec(block)?;
+            if crc32fast::hash(&data).to_be_bytes() != *checksum {
+                return Err(std::io::Error::other("an Avro block fails its checksum"));
+            }
+        }
+        _ => {
+            return Err(std::io::Error::other(format!("a block in the codec {} cannot be read", codec.escape_ascii())));
+        }
+    }
+    Ok(data.into())
 }
 
 /// Encodes records until they end or the file reaches `target_bytes`.
@@ -132,10 +197,8 @@ pub fn write<T: Serialize>(
     records: impl IntoIterator<Item = Result<T>>,
     target_bytes: usize,
 ) -> Result<Vec<u8>> {
-    let mut twin = schema.clone();
-    make_twin(&mut twin, None, &mut |_, _| true);
-    let twin: Schema = twin.to_string().parse()?;
-    let mut config = SerializerConfig::new(&twin);
+    let twin = Twin::of(schema.to_string().into_bytes().into(), &[])?;
+    let mut config = SerializerConfig::new(&twin.schema);
     let mut writer = WriterBuilder::new(&mut config)
         .compression(Compression::Deflate { level: CompressionLevel::new(DEFLATE_LEVEL) })
         .build(Vec::new())?;
@@ -153,4 +216,56 @@ pub fn write<T: Serialize>(
     let mut file = encode_header(&header)?;
     file.extend_from_slice(body);
     Ok(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Serialize, Deserialize)]
+    struct Numbered {
+        f1: i64,
+    }
+
+    /// Enough for several blocks.
+    const COUNT: i64 = 100_000;
+
+    fn written(compression: Compression) -> Vec<u8> {
+        let schema = json!({"type": "record", "name": "r", "fields": [{"name": "f1", "type": "long", "field-id": 1}]});
+        let schema: Schema = schema.to_string().parse().unwrap();
+        let mut config = SerializerConfig::new(&schema);
+        let mut writer = WriterBuilder::new(&mut config).compression(compression).build(Vec::new()).unwrap();
+        writer.serialize_all((0..COUNT).map(|f1| Numbered { f1 })).unwrap();
+        writer.into_inner().unwrap()
+    }
+
+    fn numbers(file: &[u8]) -> Result<Vec<i64>> {
+        let mut numbers = Vec::new();
+        Records::open(file, &[])?.each(|record: Numbered, _| {
+            numbers.push(record.f1);
+            Ok(())
+        })?;
+        Ok(numbers)
+    }
+
+    #[test]
+    fn every_codec_of_iceberg_is_read() {
+        let level = CompressionLevel::default();
+        for codec in
+            [Compression::Null, Compression::Deflate { level }, Compression::Snappy, Compression::Zstandard { level }]
+        {
+            assert_eq!(numbers(&written(codec)).unwrap(), (0..COUNT).collect::<Vec<_>>(), "{codec:?}");
+        }
+    }
+
+    #[test]
+    fn a_damaged_file_is_an_error_and_never_fewer_records() {
+        let file = written(Compression::Snappy);
+        for (from_end, cause) in [(1, "sync marker"), (SYNC_BYTES + 1, "checksum")] {
+            let mut damaged = file.clone();
+            damaged[file.len() - from_end] ^= 1;
+            assert!(numbers(&damaged).unwrap_err().to_string().contains(cause), "{cause}");
+            assert!(numbers(&file[..file.len() - from_end]).is_err());
+        }
+    }
 }

@@ -208,23 +208,27 @@ pub enum Detail {
     Lossless,
 }
 
+impl Detail {
+    fn skipped(self) -> avro::Skipped {
+        match self {
+            Self::Paths => &[108, 109, 110, 125, 128, 132, 137, PARTITION_ID],
+            Self::Files => &[108, 109, 110, 125, 128, 132],
+            Self::Metrics | Self::Lossless => &[],
+        }
+    }
+}
+
 /// The live entries, with all that they inherit from `manifest` filled in.
 pub fn read(file: &[u8], manifest: &ManifestFile, metadata: &Metadata, detail: Detail) -> Result<Vec<Entry>> {
     let spec = if detail == Detail::Paths { None } else { Some(metadata.spec(manifest.spec_id)?) };
-    let mut unknown = None;
-    let wanted = |parent, id| match (id, detail) {
-        _ if parent == Some(PARTITION_ID) => true,
-        (PARTITION_ID | 137, Detail::Paths) => false,
-        (108..=110 | 125 | 128 | 132, Detail::Paths | Detail::Files) => false,
-        _ if manifest_schema::is_known(id) => true,
-        _ => {
-            unknown = Some(id);
-            false
-        }
-    };
+    let records = avro::Records::open(file, detail.skipped())?;
+    let unknown = records.field_ids().iter().find(|id| !manifest_schema::is_known(**id));
+    if let (Some(id), Detail::Lossless) = (unknown, detail) {
+        return Err(err!(Unsupported, "its entries have the unknown field {id}, which a rewrite would lose"));
+    }
     let mut entries = Vec::new();
     let mut next_row_id = manifest.first_row_id;
-    avro::read(file, wanted, |mut entry: Entry| {
+    records.each(|mut entry: Entry, _| {
         if entry.status == Status::Deleted {
             return Ok(());
         }
@@ -247,9 +251,6 @@ pub fn read(file: &[u8], manifest: &ManifestFile, metadata: &Metadata, detail: D
         entries.push(entry);
         Ok(())
     })?;
-    if let (Some(id), Detail::Lossless) = (unknown, detail) {
-        return Err(err!(Unsupported, "its entries have the unknown field {id}, which a rewrite would lose"));
-    }
     match manifest.live_files() {
         Some(listed) if listed > entries.len() as u64 => {
             Err(err!(Corrupt, "it has {} live entries, and the manifest list counts {listed}", entries.len()))

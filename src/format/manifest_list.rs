@@ -1,11 +1,14 @@
 //! Manifest lists. A field `fN` is the spec's field with id N.
 
+use std::sync::{Arc, Mutex};
+
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::metadata::Snapshot;
 use super::{avro, manifest_schema};
 use crate::error::{Result, err};
+use crate::sync::lock;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ManifestFile {
@@ -67,24 +70,35 @@ impl ManifestFile {
     }
 }
 
-pub fn read(file: &[u8], snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
-    let mut manifests = Vec::new();
-    avro::read(
-        file,
-        |_, _| true,
-        |mut manifest: ManifestFile| {
-            // What a v1 list lacks reads as 0.
-            manifest.sequence.get_or_insert(0);
-            manifest.min_sequence.get_or_insert(0);
-            manifests.push(manifest);
-            Ok(())
-        },
-    )?;
+/// The paths of the manifests that other lists have named.
+pub type Seen = Arc<Mutex<hashbrown::HashSet<String>>>;
+
+/// The manifests that are not yet in `seen`, which it adds. A list mostly repeats the one before it,
+/// so the others are decoded only as far as their paths.
+pub fn read(file: &[u8], snapshot: &Snapshot, seen: Option<&Seen>) -> Result<Vec<ManifestFile>> {
+    #[derive(Deserialize)]
+    struct Named<'a> {
+        f500: &'a str,
+    }
+    let (records, mut listed) = (avro::Records::open(file, &[])?, Vec::new());
+    records.each(|named: Named, record| {
+        listed.push((named.f500, record));
+        Ok(())
+    })?;
     // Avro cut at the end of a block is still valid Avro, and would make every file look unreachable.
-    if manifests.is_empty() && snapshot.total("total-data-files").is_some_and(|total| total > 0) {
+    if listed.is_empty() && snapshot.total("total-data-files").is_some_and(|total| total > 0) {
         return Err(err!(Corrupt, "it is empty, though its snapshot has files"));
     }
-    Ok(manifests)
+    if let Some(mut seen) = seen.map(|seen| lock(seen)) {
+        listed.retain(|(path, _)| !seen.contains(*path) && seen.insert((*path).to_owned()));
+    }
+    let decode = |(_, record): (_, avro::Record)| {
+        let manifest: ManifestFile = record.decode()?;
+        // What a v1 list lacks reads as 0.
+        let [sequence, min_sequence] = [manifest.sequence, manifest.min_sequence].map(|number| number.or(Some(0)));
+        Ok(ManifestFile { sequence, min_sequence, ..manifest })
+    };
+    listed.into_iter().map(decode).collect()
 }
 
 /// Gives new manifests the snapshot's sequence number. In v3 it also hands out row ids, from the

@@ -16,7 +16,7 @@ use crate::catalog::folders;
 use crate::clock::display_ms;
 use crate::error::{Kind, Result, err};
 use crate::format::manifest::{Content, Detail, Entry};
-use crate::format::manifest_list::ManifestFile;
+use crate::format::manifest_list::{ManifestFile, Seen};
 use crate::format::metadata::{self, Metadata, Snapshot};
 use crate::format::update::{Change, Update};
 use crate::storage::Location;
@@ -117,12 +117,12 @@ impl Batches {
         for file in table.metadata.statistics_files().filter(|file| expiring.contains(&file.snapshot_id)) {
             next.add(Location::parse(&file.statistics_path)?, FileKind::Statistics, file.size_bytes());
         }
-        let mut seen = HashSet::new();
-        manifests_of(table, staying, &mut seen).await?;
+        let seen = Seen::default();
+        manifests_of(table, staying, &seen).await?;
         let listed = |path: &str, size_bytes| {
             Location::parse(path).map(|list| next.add(list, FileKind::ManifestList, size_bytes))
         };
-        let manifests = manifests_and_lists_of(table, going, &mut seen, listed).await?;
+        let manifests = manifests_and_lists_of(table, going, &seen, listed).await?;
         Ok(Self { next, manifests: table.entries(manifests, Detail::Paths).fuse().boxed() })
     }
 

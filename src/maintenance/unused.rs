@@ -24,7 +24,7 @@ pub async fn remove(worker: &Worker, table: &Table) -> Result<()> {
 
 async fn change(table: &Table) -> Result<Change> {
     let metadata = &table.metadata;
-    let manifests = manifests_of(table, metadata.snapshots.clone(), &mut HashSet::new()).await?;
+    let manifests = manifests_of(table, metadata.snapshots.clone(), &Default::default()).await?;
     let (specs, unused_specs): (Vec<_>, Vec<_>) = (metadata.specs.iter()).partition(|spec| {
         spec.id == metadata.default_spec_id || manifests.iter().any(|manifest| manifest.spec_id == spec.id)
     });

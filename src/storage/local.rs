@@ -5,22 +5,24 @@
 //! is an orphan that a listing shows. And a listing follows no symbolic link out of the table.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::stream::{self, BoxStream};
+use futures::stream::{self, BoxStream, FuturesUnordered};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMultipartOptions,
-    PutOptions, PutPayload, PutResult, Result, UploadPart,
+    Attributes, CopyOptions, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
 
-const DELETES_AT_ONCE: usize = 8;
+/// To hand a task to a thread costs about as much as to delete a file.
+const DELETES_A_TASK: usize = 32;
+const TASKS_AT_ONCE: usize = 4;
 const WRITTEN: PutResult = PutResult { e_tag: None, version: None };
 
 #[derive(Debug, Default)]
@@ -114,6 +116,10 @@ fn remove(path: &std::path::Path) -> io::Result<()> {
     Ok(())
 }
 
+fn described(location: Path, facts: &std::fs::Metadata) -> io::Result<ObjectMeta> {
+    Ok(ObjectMeta { location, last_modified: facts.modified()?.into(), size: facts.len(), e_tag: None, version: None })
+}
+
 /// The regular files of one folder, and its subfolders. What vanishes meanwhile is not an error.
 fn read_folder(folder: PathBuf) -> io::Result<(Vec<ObjectMeta>, Vec<PathBuf>)> {
     let (mut files, mut folders) = (Vec::new(), Vec::new());
@@ -124,8 +130,7 @@ fn read_folder(folder: PathBuf) -> io::Result<(Vec<ObjectMeta>, Vec<PathBuf>)> {
         if facts.is_dir() {
             folders.push(path);
         } else if let Some(Ok(location)) = path.to_str().filter(|_| facts.is_file()).map(Path::parse) {
-            let last_modified = facts.modified()?.into();
-            files.push(ObjectMeta { location, last_modified, size: facts.len(), e_tag: None, version: None });
+            files.push(described(location, &facts)?);
         }
     }
     Ok((files, folders))
@@ -149,24 +154,45 @@ impl ObjectStore for LocalDisk {
         Ok(Box::new(Upload { file, offset: 0 }))
     }
 
+    /// A whole file is read in one task, where `LocalFileSystem` takes two.
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        self.0.get_opts(path, options).await
+        if options.head || options.range.is_some() {
+            return self.0.get_opts(path, options).await;
+        }
+        let location = path.clone();
+        let read = move || {
+            let (mut file, mut bytes) = (File::open(on_disk(&location))?, Vec::new());
+            file.read_to_end(&mut bytes)?;
+            Ok((described(location, &file.metadata()?)?, bytes))
+        };
+        // It also says which failures mean that there is no such file.
+        let Ok((meta, bytes)) = blocking(read).await else { return self.0.get_opts(path, options).await };
+        let range = 0..bytes.len() as u64;
+        let payload = GetResultPayload::Stream(stream::iter([Ok(bytes.into())]).boxed());
+        Ok(GetResult { payload, meta, range, attributes: Attributes::new() })
     }
 
     fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
-        paths
-            .map_ok(|path| blocking(move || remove(&on_disk(&path)).map(|()| path)))
-            .try_buffer_unordered(DELETES_AT_ONCE)
-            .boxed()
+        let delete = |paths: Vec<Path>| {
+            blocking(move || {
+                paths.iter().try_for_each(|path| remove(&on_disk(path))).map(|()| stream::iter(paths).map(Ok))
+            })
+        };
+        let lots = paths.try_chunks(DELETES_A_TASK).map_err(|failed| failed.1);
+        lots.map_ok(delete).try_buffer_unordered(TASKS_AT_ONCE).try_flatten().boxed()
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let start = vec![on_disk(prefix.unwrap_or(&Path::default()))];
-        stream::try_unfold(start, |mut pending| async move {
-            let Some(folder) = pending.pop() else { return Result::<_>::Ok(None) };
-            let (files, folders) = blocking(move || read_folder(folder)).await?;
+        let start = (vec![on_disk(prefix.unwrap_or(&Path::default()))], FuturesUnordered::new());
+        stream::try_unfold(start, |(mut pending, mut started)| async move {
+            while started.len() < TASKS_AT_ONCE
+                && let Some(folder) = pending.pop()
+            {
+                started.push(blocking(move || read_folder(folder)));
+            }
+            let Some((files, folders)) = started.try_next().await? else { return Result::<_>::Ok(None) };
             pending.extend(folders);
-            Ok(Some((stream::iter(files).map(Ok), pending)))
+            Ok(Some((stream::iter(files).map(Ok), (pending, started))))
         })
         .try_flatten()
         .boxed()

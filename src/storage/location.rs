@@ -33,16 +33,20 @@ impl Location {
             "abfs" | "abfss" | "wasb" | "wasbs" => ("abfss", authority.replacen(".blob.", ".dfs.", 1)),
             other => (other, authority.to_owned()),
         };
-        let mut segments = Vec::new();
+        let mut text = String::with_capacity(path.len() + "file://".len());
+        text.extend([scheme, "://", &authority]);
+        let root_end = text.len();
         for segment in key.split('/').filter(|segment| !segment.is_empty()) {
             match segment {
                 "." if scheme == "file" => {}
-                ".." if scheme == "file" => drop(segments.pop()),
-                _ => segments.push(segment),
+                ".." if scheme == "file" => text.truncate(text.rfind('/').unwrap_or(0).max(root_end)),
+                _ => text.extend(["/", segment]),
             }
         }
-        let root = format!("{scheme}://{authority}/");
-        Ok(Self { key_start: root.len(), text: root + &segments.join("/") })
+        if text.len() == root_end {
+            text.push('/');
+        }
+        Ok(Self { key_start: root_end + 1, text })
     }
 
     /// `scheme://authority/`: the store that holds this path.
@@ -68,7 +72,7 @@ impl Location {
 
     /// Another key in the same store.
     pub fn with_key(&self, key: &str) -> Self {
-        Self { text: format!("{}{key}", self.root()), key_start: self.key_start }
+        Self { text: [self.root(), key].concat(), key_start: self.key_start }
     }
 
     pub fn parent(&self) -> Self {
@@ -119,7 +123,7 @@ mod tests {
 
     #[test]
     fn spellings_of_one_file_are_equal() {
-        for spelling in ["file:/w/p", "file:///w/p", "file://localhost/w/p", "//w/p", "/w//x/../p/"] {
+        for spelling in ["file:/w/p", "file:///w/p", "file://localhost/w/p", "//w/p", "/w//x/../p/", "/x/../../w/./p"] {
             assert_eq!(at(spelling), at("/w/p"), "{spelling}");
         }
         assert_eq!(at("S3A://b/k"), at("s3://b/k"));

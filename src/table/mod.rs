@@ -28,7 +28,7 @@ pub use swap::{Replacement, Swap, Swapped};
 use crate::catalog::{Source, Stored, TableName};
 use crate::error::{Context, Result, err};
 use crate::format::manifest::{self, Detail, Entry};
-use crate::format::manifest_list::{self, ManifestFile};
+use crate::format::manifest_list::{self, ManifestFile, Seen};
 use crate::format::metadata::{MAIN, Metadata, Snapshot};
 use crate::storage::{Location, Storage};
 
@@ -143,11 +143,11 @@ impl Table {
     }
 
     pub async fn manifests(&self, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
-        Ok(self.manifest_list(snapshot).await?.0)
+        Ok(self.manifest_list(snapshot, None).await?.0)
     }
 
     /// With the list's own size.
-    async fn manifest_list(&self, snapshot: &Snapshot) -> Result<(Vec<ManifestFile>, u64)> {
+    async fn manifest_list(&self, snapshot: &Snapshot, seen: Option<Seen>) -> Result<(Vec<ManifestFile>, u64)> {
         let id = snapshot.snapshot_id;
         let path = snapshot.manifest_list.as_ref();
         let path = path.ok_or_else(|| err!(Unsupported, "snapshot {id} has no manifest list"))?;
@@ -156,7 +156,7 @@ impl Table {
         }
         let (file, snapshot) = (self.storage.read(&Location::parse(path)?).await?, snapshot.clone());
         let manifests = tokio::task::spawn_blocking(move || {
-            manifest_list::read(&file, &snapshot).map(|list| (list, file.len() as u64))
+            manifest_list::read(&file, &snapshot, seen.as_ref()).map(|list| (list, file.len() as u64))
         })
         .await?;
         manifests.context(|| format!("manifest list {path}"))

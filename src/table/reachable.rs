@@ -3,14 +3,14 @@
 //! Candidates come in bounded batches and manifests are streamed past them, so memory does not grow
 //! with the table. Any manifest that cannot be read is an error, never an empty set.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{READS_AT_ONCE, Table};
 use crate::error::Result;
 use crate::format::manifest::{Content, Detail};
-use crate::format::manifest_list::ManifestFile;
+use crate::format::manifest_list::{ManifestFile, Seen};
 use crate::format::metadata::Snapshot;
 use crate::storage::Location;
 
@@ -50,11 +50,7 @@ impl Sorted {
 }
 
 /// The manifests of `snapshots` that are not yet in `seen`, each once.
-pub async fn manifests_of(
-    table: &Table,
-    snapshots: Vec<Snapshot>,
-    seen: &mut HashSet<String>,
-) -> Result<Vec<ManifestFile>> {
+pub async fn manifests_of(table: &Table, snapshots: Vec<Snapshot>, seen: &Seen) -> Result<Vec<ManifestFile>> {
     manifests_and_lists_of(table, snapshots, seen, |_, _| Ok(())).await
 }
 
@@ -62,19 +58,17 @@ pub async fn manifests_of(
 pub async fn manifests_and_lists_of(
     table: &Table,
     snapshots: Vec<Snapshot>,
-    seen: &mut HashSet<String>,
+    seen: &Seen,
     mut listed: impl FnMut(&str, u64) -> Result<()>,
 ) -> Result<Vec<ManifestFile>> {
     let read = |snapshot: Snapshot| async move {
-        table.manifest_list(&snapshot).await.map(|list| (snapshot.manifest_list, list))
+        table.manifest_list(&snapshot, Some(seen.clone())).await.map(|list| (snapshot.manifest_list, list))
     };
     let mut lists = stream::iter(snapshots).map(read).buffered(READS_AT_ONCE).boxed();
     let mut manifests = Vec::new();
     while let Some((path, (list, size_bytes))) = lists.try_next().await? {
         listed(&path.unwrap_or_default(), size_bytes)?;
-        manifests.extend(
-            list.into_iter().filter(|manifest| !seen.contains(&manifest.path) && seen.insert(manifest.path.clone())),
-        );
+        manifests.extend(list);
     }
     Ok(manifests)
 }
@@ -82,12 +76,12 @@ pub async fn manifests_and_lists_of(
 #[derive(Debug, Default)]
 pub struct Candidates {
     /// None once the file has proved reachable.
-    files: HashMap<Location, Option<(FileKind, u64)>>,
-    names: HashSet<String>,
+    files: hashbrown::HashMap<Location, Option<(FileKind, u64)>>,
+    names: hashbrown::HashSet<String>,
     /// Reachable files that are no candidate, but have the name of one.
     namesakes: HashSet<Location>,
     seen_snapshots: HashSet<i64>,
-    seen_manifests: HashSet<String>,
+    seen_manifests: Seen,
 }
 
 impl Candidates {
@@ -127,7 +121,7 @@ impl Candidates {
                 snapshots.push(snapshot.clone());
             }
         }
-        let manifests = manifests_of(table, snapshots, &mut self.seen_manifests).await?;
+        let manifests = manifests_of(table, snapshots, &self.seen_manifests).await?;
         let mut read = table.entries(manifests, Detail::Paths);
         while let Some((manifest, entries)) = read.try_next().await? {
             self.spare(&manifest.path)?;
