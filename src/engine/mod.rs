@@ -80,7 +80,7 @@ impl Engine {
 
     fn of(cores: usize, memory_bytes: usize, swap: Swap, state: Arc<SessionState>) -> Self {
         let [threads, row_groups, memory_shares] =
-            [cores, cores + 1, MEMORY_SHARES].map(|permits| Arc::new(Semaphore::new(permits)));
+            [cores, cores.max(2), MEMORY_SHARES].map(|permits| Arc::new(Semaphore::new(permits)));
         let share_bytes = memory_bytes / MEMORY_SHARES;
         Self { cores, threads, row_groups, memory_shares, share_bytes, most_sort_bytes: share_bytes, swap, state }
     }

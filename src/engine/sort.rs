@@ -7,15 +7,20 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::{Field, Schema};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 
-use super::swap::{Budget, Space, sort};
+use super::swap::{Budget, Space, size_of_rows, sort, sort_lot};
 use super::{Engine, Rows, acquire, spawn};
 use crate::error::Result;
 
 /// Each is about a swap block.
 const BATCHES_AHEAD: usize = 24;
+/// Rows are first sorted in lots of this size, on all cores. The whole sort then reads each lot from front to back,
+/// where it would otherwise miss the cache for every value.
+const LOT_BYTES: usize = 8 << 20;
+/// The memory limit holds at least this many.
+const LEAST_LOTS: usize = 16;
 
 impl Engine {
     /// The rows in the order of their keys, which follow each batch's own columns.
@@ -23,7 +28,7 @@ impl Engine {
         &self,
         rows: Rows,
         space: &Arc<Space>,
-        keys: impl Fn(&RecordBatch) -> Result<Vec<(ArrayRef, SortOptions)>> + Send + 'static,
+        keys: impl Fn(&RecordBatch) -> Result<Vec<(ArrayRef, SortOptions)>> + Send + Sync + 'static,
     ) -> Result<Rows> {
         let mut rows = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).boxed();
         let Some(first) = rows.try_next().await? else { return Ok(stream::empty().boxed()) };
@@ -37,16 +42,38 @@ impl Engine {
         let Some(order) = LexOrdering::new(order) else { return Ok(self.computed(rows)) };
 
         let schema = Arc::new(Schema::new(fields));
-        let keyed_schema = schema.clone();
-        let keyed = rows.map(move |batch| {
-            let batch = batch?;
-            let columns = batch.columns().iter().cloned().chain(keys(&batch)?.into_iter().map(|(key, _)| key));
-            Ok(RecordBatch::try_new(keyed_schema.clone(), columns.collect())?)
+        let (lot_schema, lot_order, engine) = (schema.clone(), order.clone(), self.clone());
+        let presort = Arc::new(move |lot: Vec<RecordBatch>| {
+            let keyed = |batch: &RecordBatch| {
+                let columns = batch.columns().iter().cloned().chain(keys(batch)?.into_iter().map(|(key, _)| key));
+                Ok(RecordBatch::try_new(lot_schema.clone(), columns.collect())?)
+            };
+            sort_lot(&lot.iter().map(keyed).collect::<Result<Vec<_>>>()?, &lot_schema, &lot_order)
         });
+        let start = move |lot| {
+            let (engine, presort) = (engine.clone(), presort.clone());
+            spawn(async move { engine.compute(move || presort(lot)).await })
+        };
         let turn = acquire(&self.memory_shares).await?;
-        let budget = Budget::new(space, self.swap.settings.memory_bytes().min(self.most_sort_bytes));
-        Ok(ahead(self.computed(sort(keyed.boxed(), schema, order, budget))).map(move |batch| (batch, &turn).0).boxed())
+        let limit_bytes = self.swap.settings.memory_bytes().min(self.most_sort_bytes);
+        let lots = lots(rows, LOT_BYTES.min(limit_bytes / LEAST_LOTS)).map_ok(start).try_buffered(self.cores);
+        let sorted = self.computed(sort(lots.boxed(), schema, order, Budget::new(space, limit_bytes)));
+        Ok(ahead(sorted).map(move |batch| (batch, &turn).0).boxed())
     }
+}
+
+/// The batches, in lots that each end once they have `bytes`.
+fn lots(rows: Rows, bytes: usize) -> impl Stream<Item = Result<Vec<RecordBatch>>> {
+    stream::try_unfold(rows.fuse(), move |mut rows| async move {
+        let (mut lot, mut size) = (Vec::new(), 0);
+        while size <= bytes
+            && let Some(batch) = rows.try_next().await?
+        {
+            size += size_of_rows(&batch);
+            lot.push(batch);
+        }
+        Ok((!lot.is_empty()).then_some((lot, rows)))
+    })
 }
 
 /// The same rows, made while the last ones are being written.

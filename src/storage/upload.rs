@@ -27,8 +27,8 @@ impl Upload {
         Self { store, path, location, head: Vec::new(), parts: None }
     }
 
-    pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
-        self.head.push(bytes);
+    pub async fn write(&mut self, blocks: impl IntoIterator<Item = Bytes>) -> Result<()> {
+        self.head.extend(blocks);
         if self.parts.is_none() && self.head.iter().map(Bytes::len).sum::<usize>() > PART_BYTES {
             let upload = self.store.put_multipart(&self.path).await.map_err(failed("write", &self.location))?;
             let guarded = AbortUnlessComplete { upload: Some(upload), location: self.location.clone() };

@@ -6,16 +6,22 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::Physical;
 
+const RECENT_SLOTS: usize = 1 << 14;
+
 #[derive(Default)]
 pub struct Dictionary {
     /// The dictionary page.
     pub plain: Vec<u8>,
     starts: Vec<usize>,
     ids: HashTable<u32>,
+    /// The last id for each value of a number's low bits. Numbers that lie close, as dates do, need no hash.
+    recent: Vec<u32>,
     hasher: DefaultHashBuilder,
 }
 
-fn value_at<T: Physical>(plain: &[u8], start: usize) -> T::Value<'_> {
+#[inline]
+fn value_at<'a, T: Physical>(plain: &'a [u8], starts: &[usize], id: u32) -> T::Value<'a> {
+    let start = T::WIDTH.map_or_else(|| starts[id as usize], |width| id as usize * width);
     T::split(&plain[start..]).expect("a dictionary holds whole values").0
 }
 
@@ -29,19 +35,33 @@ impl Dictionary {
     }
 
     pub fn value<T: Physical>(&self, id: u32) -> T::Value<'_> {
-        value_at::<T>(&self.plain, self.starts[id as usize])
+        value_at::<T>(&self.plain, &self.starts, id)
     }
 
     /// Values are the same if their bytes are, so NaNs and zeros stay as they were.
     #[inline]
     pub fn id_of<T: Physical>(&mut self, value: T::Value<'_>) -> u32 {
-        let Self { plain, starts, ids, hasher } = self;
+        let Some(low) = T::bytes(&value).first_chunk().filter(|_| T::WIDTH.is_some()) else {
+            return self.look_up::<T>(value);
+        };
+        let slot = usize::from(u16::from_le_bytes(*low)) % RECENT_SLOTS;
+        match self.recent.get(slot) {
+            Some(id) if T::bytes(&self.value::<T>(*id)) == T::bytes(&value) => return *id,
+            Some(_) => {}
+            None => self.recent = vec![0; RECENT_SLOTS],
+        }
+        self.recent[slot] = self.look_up::<T>(value);
+        self.recent[slot]
+    }
+
+    fn look_up<T: Physical>(&mut self, value: T::Value<'_>) -> u32 {
+        let Self { plain, starts, ids, hasher, .. } = self;
         let hash = |value: &T::Value<'_>| {
             let mut hasher = hasher.build_hasher();
             hasher.write(T::bytes(value));
             hasher.finish()
         };
-        let (hashed, known) = (hash(&value), |id: &u32| value_at::<T>(plain, starts[*id as usize]));
+        let (hashed, known) = (hash(&value), |id: &u32| value_at::<T>(plain, starts, *id));
         if let Some(id) = ids.find(hashed, |id| T::bytes(&known(id)) == T::bytes(&value)) {
             return *id;
         }

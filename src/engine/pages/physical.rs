@@ -65,6 +65,8 @@ impl Flat {
 pub trait Physical: 'static {
     type Value<'a>: Copy + PartialOrd;
     const TYPE: parquet::basic::Type;
+    /// In bytes, if all values have the same.
+    const WIDTH: Option<usize> = None;
 
     /// The value that `plain` starts with, and the rest.
     fn split(plain: &[u8]) -> Option<(Self::Value<'_>, &[u8])>;
@@ -109,6 +111,7 @@ pub trait Physical: 'static {
         values.next().map(|first| Self::widened(values.fold([first; 2], widen)))
     }
 
+    #[inline]
     fn is_less<'a>(a: Self::Value<'a>, b: Self::Value<'a>) -> bool {
         a < b
     }
@@ -119,15 +122,19 @@ macro_rules! number {
         impl Physical for $of {
             type Value<'a> = Self;
             const TYPE: parquet::basic::Type = parquet::basic::Type::$physical;
+            const WIDTH: Option<usize> = Some(size_of::<Self>());
 
+            #[inline]
             fn split(plain: &[u8]) -> Option<(Self, &[u8])> {
                 plain.split_first_chunk().map(|(bytes, rest)| (Self::from_le_bytes(*bytes), rest))
             }
 
+            #[inline]
             fn put(value: Self, plain: &mut Vec<u8>) {
                 plain.extend_from_slice(&value.to_le_bytes());
             }
 
+            #[inline]
             fn bytes<'a>(value: &'a Self::Value<'_>) -> &'a [u8] {
                 value.to_byte_slice()
             }
@@ -177,16 +184,19 @@ impl Physical for ByteArray {
     type Value<'a> = &'a [u8];
     const TYPE: parquet::basic::Type = parquet::basic::Type::BYTE_ARRAY;
 
+    #[inline]
     fn split(plain: &[u8]) -> Option<(&[u8], &[u8])> {
         let (length, rest) = plain.split_first_chunk::<LENGTH_BYTES>()?;
         rest.split_at_checked(u32::from_le_bytes(*length) as usize)
     }
 
+    #[inline]
     fn put(value: &[u8], plain: &mut Vec<u8>) {
         plain.extend_from_slice(&(value.len() as u32).to_le_bytes());
         plain.extend_from_slice(value);
     }
 
+    #[inline]
     fn bytes<'a>(value: &'a Self::Value<'_>) -> &'a [u8] {
         value
     }
@@ -203,6 +213,7 @@ impl Physical for ByteArray {
     }
 
     /// The first bytes decide most comparisons, without a call.
+    #[inline]
     fn is_less<'a>(a: Self::Value<'a>, b: Self::Value<'a>) -> bool {
         match a
             .first_chunk()

@@ -17,7 +17,7 @@ pub use exec::SwapRule;
 pub use file::{Space, SwapFile, Usage, remove_leftovers};
 pub use memory::{Budget, runtime};
 pub use run::size_of_rows;
-pub use sort::sort;
+pub use sort::{sort, sort_lot};
 
 use crate::config::SwapConfig;
 use crate::error::Result;

@@ -43,7 +43,8 @@ pub fn sorted(keys: &[Rows]) -> Vec<Place> {
             let word = u64::from_be_bytes(std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0)));
             *place = Place(u128::from(word) << 64 | u128::from(place.0 as u64));
         }
-        part.sort_unstable();
+        // This sort merges the stretches that are already in order.
+        part.sort();
         for tie in part.chunk_by(|a, b| a.word() == b.word()) {
             if tie.len() > 1 && key(&tie[0]).len() > depth + WORD_BYTES {
                 ties.push((start..start + tie.len(), depth + WORD_BYTES));

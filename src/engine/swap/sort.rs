@@ -40,11 +40,32 @@ struct Sorter {
 
 pub fn sort(input: Rows, schema: SchemaRef, order: LexOrdering, budget: Budget) -> Rows {
     let sorted = async move {
-        let fields = order.iter().map(|key| Ok(SortField::new_with_options(key.expr.data_type(&schema)?, key.options)));
-        let converter = RowConverter::new(fields.collect::<Result<_>>()?)?;
+        let converter = converter(&order, &schema)?;
         Sorter { schema, order, converter, budget, held: Vec::new(), bytes: 0, rows: 0 }.run(input).await
     };
     stream::once(sorted).try_flatten().boxed()
+}
+
+/// Batches that are few enough to lie in a core's cache, as one sorted batch.
+pub fn sort_lot(batches: &[RecordBatch], schema: &SchemaRef, order: &LexOrdering) -> Result<RecordBatch> {
+    let converter = converter(order, schema)?;
+    let keys = batches.iter().map(|batch| keys_of(batch, order, &converter)).collect::<Result<Vec<_>>>()?;
+    gather(batches, &order::sorted(&keys))
+}
+
+fn converter(order: &LexOrdering, schema: &SchemaRef) -> Result<RowConverter> {
+    let fields = order.iter().map(|key| Ok(SortField::new_with_options(key.expr.data_type(schema)?, key.options)));
+    Ok(RowConverter::new(fields.collect::<Result<_>>()?)?)
+}
+
+fn keys_of(batch: &RecordBatch, order: &LexOrdering, converter: &RowConverter) -> Result<arrow::row::Rows> {
+    let keys = order.iter().map(|key| key.expr.evaluate(batch)?.into_array(batch.num_rows()));
+    Ok(converter.convert_columns(&keys.collect::<Result<Vec<_>, _>>()?)?)
+}
+
+fn gather(batches: &[RecordBatch], places: &[Place]) -> Result<RecordBatch> {
+    let places: Vec<_> = places.iter().map(|place| place.batch_and_row()).collect();
+    Ok(interleave_record_batch(&batches.iter().collect::<Vec<_>>(), &places)?)
 }
 
 impl Sorter {
@@ -71,11 +92,10 @@ impl Sorter {
 
     /// Returns whether more rows fit.
     fn hold(&mut self, batch: RecordBatch) -> Result<bool> {
-        let keys = self.order.iter().map(|key| key.expr.evaluate(&batch)?.into_array(batch.num_rows()));
-        let (keys, bytes) =
-            (self.converter.convert_columns(&keys.collect::<Result<Vec<_>, _>>()?)?, size_of_rows(&batch));
+        let (keys, bytes) = (keys_of(&batch, &self.order, &self.converter)?, size_of_rows(&batch));
         (self.bytes, self.rows) = (self.bytes + bytes, self.rows + batch.num_rows());
-        let fits = self.budget.hold(bytes + keys.size() + batch.num_rows() * size_of::<Place>());
+        // To sort the places takes room for half as many again.
+        let fits = self.budget.hold(bytes + keys.size() + batch.num_rows() * size_of::<Place>() * 3 / 2);
         self.held.push((batch, keys));
         Ok(fits)
     }
@@ -89,11 +109,7 @@ impl Sorter {
         let (batches, keys): (Vec<_>, Vec<_>) = std::mem::take(&mut self.held).into_iter().unzip();
         let (places, step) = (order::sorted(&keys), self.batch_rows());
         let starts = (0..places.len()).step_by(step);
-        let gather = move |start: usize| {
-            let chunk: Vec<_> = places[start..].iter().take(step).map(|place| place.batch_and_row()).collect();
-            Ok(interleave_record_batch(&batches.iter().collect::<Vec<_>>(), &chunk)?)
-        };
-        stream::iter(starts.map(gather)).boxed()
+        stream::iter(starts.map(move |start| gather(&batches, &places[start..places.len().min(start + step)]))).boxed()
     }
 
     async fn write_held(&mut self) -> Result<Run> {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use object_store::PutPayloadMut;
 use parquet::arrow::arrow_writer::ArrowColumnChunk;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::writer::SerializedFileWriter;
@@ -17,8 +18,27 @@ use crate::storage::Upload;
 use crate::table::Table;
 use crate::table::delete::Drafts;
 
-/// Room for page indexes and the footer, so that the buffer need not grow.
-const SPARE_BYTES: usize = 64 << 10;
+const BLOCK_BYTES: usize = 256 << 10;
+
+/// What has been written and not yet sent. Its blocks take the room of the chunks that were copied into them.
+struct Unsent(PutPayloadMut);
+
+impl Default for Unsent {
+    fn default() -> Self {
+        Self(PutPayloadMut::new().with_block_size(BLOCK_BYTES))
+    }
+}
+
+impl std::io::Write for Unsent {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.extend_from_slice(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
 
 pub enum Chunk {
     Encoded(ArrowColumnChunk),
@@ -73,7 +93,7 @@ impl RowGroup {
 pub struct OutputFile {
     layout: Arc<Layout>,
     path: String,
-    writer: SerializedFileWriter<Vec<u8>>,
+    writer: SerializedFileWriter<Unsent>,
     upload: Upload,
     nan_counts: Option<HashMap<i32, i64>>,
     pub rows: u64,
@@ -82,8 +102,11 @@ pub struct OutputFile {
 impl OutputFile {
     pub fn create(table: &Table, layout: &Arc<Layout>, path: String, drafts: &Drafts) -> Result<Self> {
         let upload = table.storage.upload(&drafts.add(&path)?)?;
-        let writer =
-            SerializedFileWriter::new(Vec::new(), layout.descriptor.root_schema_ptr(), layout.properties.clone())?;
+        let writer = SerializedFileWriter::new(
+            Unsent::default(),
+            layout.descriptor.root_schema_ptr(),
+            layout.properties.clone(),
+        )?;
         Ok(Self { layout: layout.clone(), path, writer, upload, nan_counts: None, rows: 0 })
     }
 
@@ -93,7 +116,7 @@ impl OutputFile {
 
     pub async fn append(&mut self, row_group: RowGroup) -> Result<()> {
         self.rows += row_group.rows();
-        self.writer.inner_mut().reserve(row_group.size_bytes() as usize + SPARE_BYTES);
+
         match &mut self.nan_counts {
             Some(totals) => {
                 totals.retain(|id, total| row_group.nan_counts.get(id).map(|count| *total += count).is_some())
@@ -112,7 +135,7 @@ impl OutputFile {
     }
 
     async fn send(&mut self) -> Result<()> {
-        self.upload.write(std::mem::take(self.writer.inner_mut()).into()).await
+        self.upload.write(std::mem::take(self.writer.inner_mut()).0.freeze()).await
     }
 
     /// The file's description, less its partition.
