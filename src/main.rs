@@ -1,6 +1,25 @@
+use libmimalloc_sys::{mi_option_set_default, mi_option_t};
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// `mi_option_purge_delay` in mimalloc.h, which the bindings do not name.
+const PURGE_DELAY: mi_option_t = 15;
+/// How long freed memory stays resident. mimalloc's own default, a second, takes a sort far past its memory limit.
+const PURGE_DELAY_MS: std::ffi::c_long = 10;
+
 fn main() -> std::process::ExitCode {
+    // SAFETY: the call only stores a number, and no other thread runs yet.
+    unsafe { mi_option_set_default(PURGE_DELAY, PURGE_DELAY_MS) };
     icewright::main()
+}
+
+#[cfg(test)]
+mod tests {
+    /// No other option has this default.
+    #[test]
+    fn the_number_is_still_that_of_the_purge_delay() {
+        // SAFETY: the call only reads a number.
+        assert_eq!(unsafe { libmimalloc_sys::mi_option_get(super::PURGE_DELAY) }, 1000);
+    }
 }

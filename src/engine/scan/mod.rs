@@ -29,6 +29,8 @@ use crate::table::Table;
 /// Files are opened ahead of their use, up to about this many bytes or this many files.
 const AHEAD_BYTES: u64 = 64 << 20;
 const AHEAD_FILES: u64 = 64;
+/// The same for rows that one core decodes. A query has such a stream for each core.
+const STREAM_AHEAD_BYTES: u64 = 16 << 20;
 /// Small files go to a core together, up to the first of these limits.
 const LOT_BYTES: u64 = 4 << 20;
 const LOT_VALUES: u64 = 2 << 20;
@@ -100,15 +102,19 @@ impl Scan {
 
     /// Opens the files in order.
     pub fn open(&self, files: Vec<ScanFile>) -> BoxStream<'static, Result<Arc<OpenFile>>> {
+        self.open_ahead(files, AHEAD_BYTES)
+    }
+
+    fn open_ahead(&self, files: Vec<ScanFile>, bytes: u64) -> BoxStream<'static, Result<Arc<OpenFile>>> {
         let largest = files.iter().map(|file| file.entry.file.size_bytes.min(file::WHOLE_FILE_BYTES)).max();
-        let ahead = (AHEAD_BYTES / largest.unwrap_or(1).max(1)).min(AHEAD_FILES) as usize;
+        let ahead = (bytes / largest.unwrap_or(1).max(1)).clamp(2, AHEAD_FILES) as usize;
         let scan = Arc::new(self.clone());
         stream::iter(files).map(move |file| spawn(OpenFile::open(scan.clone(), file))).buffered(ahead).boxed()
     }
 
     /// Every row group of the files, in order.
     pub fn pieces(&self, files: Vec<ScanFile>) -> BoxStream<'static, Result<Piece>> {
-        self.open(files).map_ok(|file| stream::iter(Piece::row_groups(&file)).map(Ok)).try_flatten().boxed()
+        pieces_of(self.open(files))
     }
 
     /// The rows of those row groups that are `chosen`, a batch at a time.
@@ -123,7 +129,7 @@ impl Scan {
             let columns = columns.clone();
             async move { Ok(stream::iter(piece.read(piece.fetch(&columns).await?, &columns)?)) }
         };
-        self.pieces(files)
+        pieces_of(self.open_ahead(files, STREAM_AHEAD_BYTES))
             .try_filter(move |piece| std::future::ready(chosen(piece)))
             .and_then(read)
             .try_flatten()
@@ -178,6 +184,10 @@ impl Scan {
 
 /// Row groups, each with the bytes of the wanted columns.
 pub type Lot = Vec<(Piece, Fetched)>;
+
+fn pieces_of(files: BoxStream<'static, Result<Arc<OpenFile>>>) -> BoxStream<'static, Result<Piece>> {
+    files.map_ok(|file| stream::iter(Piece::row_groups(&file)).map(Ok)).try_flatten().boxed()
+}
 
 /// How many of these files fit in a lot.
 fn files_a_lot(files: &[ScanFile], columns: &Columns) -> usize {

@@ -1,5 +1,6 @@
 """A result far larger than the memory allowed passes through the server, however the client reads it."""
 
+import random
 from contextlib import closing
 
 import pyarrow as pa
@@ -12,7 +13,9 @@ from harness.lake import Lake
 from harness.process import is_at_rest, mapped_file_bytes, peak_rss_bytes
 from harness.waiting import wait_until
 
-ROWS, FILES = 6_000_000, 6
+ROWS, FILES = 6_000_000, 24
+# An unread column makes each file 6 MiB: small enough to be fetched whole, so files opened ahead count.
+NOISE_BYTES = 24
 # As Arrow arrays the rows take 343 MiB, and more on the wire.
 NOTE = "n" * 48
 LIMIT_MIB = 200
@@ -24,9 +27,12 @@ QUERY = "SELECT id, note FROM web.clicks"
 @pytest.fixture(scope="module")
 def lake(tmp_path_factory):
     lake, each = Lake(tmp_path_factory.mktemp("streaming")), ROWS // FILES
-    table = lake.create("web.clicks", pa.schema({"id": pa.int64(), "note": pa.string()}))
+    draw = random.Random(0).randbytes
+    noise = pa.array([draw(NOISE_BYTES) for _ in range(each)])
+    table = lake.create("web.clicks", pa.schema({"id": pa.int64(), "note": pa.string(), "noise": noise.type}))
     for start in range(0, ROWS, each):
-        table.append(pa.table({"id": pa.arange(start, start + each), "note": pa.repeat(NOTE, each)}))
+        columns = {"id": pa.arange(start, start + each), "note": pa.repeat(NOTE, each), "noise": noise}
+        table.append(pa.table(columns))
     return lake
 
 
