@@ -9,6 +9,7 @@ mod serve;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
@@ -21,6 +22,8 @@ use crate::error::{Error, Result};
 const STACK_BYTES: usize = 256 << 20;
 /// Threads for blocking work, beyond one for each core. The allocator keeps memory for each thread.
 const DISK_THREADS: usize = 4;
+/// How long an exit waits for threads to drop what they hold, which is what removes swap files.
+const CLEAN_UP_TIME: Duration = Duration::from_secs(5);
 
 /// Keeps Apache Iceberg tables healthy, from any PostgreSQL client.
 #[derive(Parser)]
@@ -87,7 +90,7 @@ pub fn main() -> ExitCode {
             .max_blocking_threads(std::thread::available_parallelism()?.get() + DISK_THREADS)
             .build()?;
         let outcome = runtime.block_on(runtime.spawn(work));
-        runtime.shutdown_background();
+        runtime.shutdown_timeout(CLEAN_UP_TIME);
         outcome?
     };
     if succeeded().inspect_err(print_error).unwrap_or(false) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
