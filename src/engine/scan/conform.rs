@@ -8,7 +8,6 @@ use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, U
 use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
 use iceberg::spec::{Literal, MappedField, NameMapping, NestedField, NestedFieldRef, Type};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
-use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 
 use crate::error::{Result, err};
 use crate::format::manifest::Entry;
@@ -42,8 +41,7 @@ fn has_ids(field: &FieldRef) -> bool {
 
 impl Stored {
     /// A file's own ids, or if it has none, those of the table's name mapping.
-    pub fn of_file(footer: &ArrowReaderMetadata, mapping: Option<&NameMapping>) -> Result<Vec<Self>> {
-        let fields = footer.schema().fields();
+    pub fn of_file(fields: &Fields, mapping: Option<&NameMapping>) -> Result<Vec<Self>> {
         match mapping {
             _ if fields.iter().any(has_ids) => fields.iter().map(|field| Self::by_id(field, true)).collect(),
             Some(mapping) => {

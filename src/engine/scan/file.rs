@@ -1,18 +1,15 @@
-//! Opening a Parquet file: its footer, its field ids, and its bytes.
+//! Opening a Parquet file: its footer and its bytes.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit};
 use bytes::{Buf, Bytes};
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
 use parquet::file::FOOTER_SIZE;
-use parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::FooterTail;
 use parquet::file::reader::{ChunkReader, Length};
 
-use super::conform::{Stored, children};
+use super::footer::{Footer, damaged};
 use super::{Scan, ScanFile};
 use crate::error::{Context, Result, err};
 use crate::storage::Location;
@@ -67,9 +64,7 @@ impl ChunkReader for Fetched {
 pub struct OpenFile {
     pub scan: Arc<Scan>,
     pub file: ScanFile,
-    pub footer: ArrowReaderMetadata,
-    /// The file's top-level columns.
-    pub(super) columns: Vec<Stored>,
+    pub footer: Footer,
     location: Location,
     whole: Option<Fetched>,
 }
@@ -85,9 +80,8 @@ impl OpenFile {
             _ => storage.read_range(&location, size_bytes - FOOTER_GUESS_BYTES..size_bytes).await?,
         };
         let whole: Option<Fetched> = (size_bytes <= WHOLE_FILE_BYTES).then(|| tail.clone().into());
-        let damaged = || format!("{location} is truncated or not a Parquet file");
-        let end = tail.last_chunk().ok_or_else(|| err!(Corrupt, "{}", damaged()))?;
-        let end = FooterTail::try_new(end).context(damaged)?;
+        let cut_short = || err!(Corrupt, "{}", damaged(described));
+        let end = FooterTail::try_new(tail.last_chunk().ok_or_else(cut_short)?).context(|| damaged(described))?;
         if end.is_encrypted_footer() {
             return Err(err!(Unsupported, "{location} is encrypted"));
         }
@@ -95,11 +89,9 @@ impl OpenFile {
         if whole.is_none() && footer_bytes > FOOTER_GUESS_BYTES {
             tail = storage.read_range(&location, size_bytes.saturating_sub(footer_bytes)..size_bytes).await?;
         }
-        let footer = ParquetMetaDataReader::new().parse_and_finish(&tail).context(damaged)?;
-        check(&footer, &file).context(|| &location)?;
-        let footer = arrow_view(footer).context(|| &location)?;
-        let columns = Stored::of_file(&footer, scan.mapping.as_deref()).context(|| &location)?;
-        Ok(Arc::new(Self { scan, file, footer, columns, location, whole }))
+        let start = tail.len().checked_sub(footer_bytes as usize).ok_or_else(cut_short)?;
+        let footer = scan.footers.decode(&tail[start..tail.len() - FOOTER_SIZE], described)?;
+        Ok(Arc::new(Self { scan, file, footer, location, whole }))
     }
 
     pub fn path(&self) -> &str {
@@ -117,59 +109,4 @@ impl OpenFile {
         let parts = self.scan.table.storage.read_ranges(&self.location, &ranges).await?;
         Ok(Fetched { size_bytes, parts: ranges.iter().map(|range| range.start).zip(parts).collect() })
     }
-}
-
-fn check(footer: &ParquetMetaData, file: &ScanFile) -> Result<()> {
-    let (rows, listed) =
-        (footer.row_groups().iter().map(|group| i128::from(group.num_rows())).sum::<i128>(), file.entry.file.records);
-    if rows != i128::from(listed) {
-        return Err(err!(Corrupt, "it holds {rows} rows, and its manifest says {listed}"));
-    }
-    let mut chunks = footer.row_groups().iter().flat_map(|group| group.columns());
-    if chunks.any(|chunk| {
-        chunk.compressed_size().min(chunk.data_page_offset()).min(chunk.dictionary_page_offset().unwrap_or(0)) < 0
-    }) {
-        return Err(err!(Corrupt, "its footer holds a negative offset"));
-    }
-    Ok(())
-}
-
-/// The file's own Parquet types, whatever Arrow schema its writer left in it.
-fn arrow_view(mut footer: ParquetMetaData) -> Result<ArrowReaderMetadata> {
-    // Some writers say 0 for "no dictionary page", which the reader would take for the chunk's start.
-    let says_zero = |chunk: &parquet::file::metadata::ColumnChunkMetaData| chunk.dictionary_page_offset() == Some(0);
-    if footer.row_groups().iter().flat_map(|group| group.columns()).any(says_zero) {
-        let mut builder = footer.into_builder();
-        let mut groups = builder.take_row_groups();
-        for chunk in groups.iter_mut().flat_map(|group| group.columns_mut()).filter(|chunk| says_zero(chunk)) {
-            *chunk = chunk.clone().into_builder().set_dictionary_page_offset(None).build()?;
-        }
-        footer = builder.set_row_groups(groups).build();
-    }
-    let (footer, options) = (Arc::new(footer), ArrowReaderOptions::new().with_skip_arrow_metadata(true));
-    let view = ArrowReaderMetadata::try_new(footer.clone(), options.clone())?;
-    let is_int96 =
-        || view.parquet_schema().columns().iter().map(|column| column.physical_type() == PhysicalType::INT96);
-    if !is_int96().any(|int96| int96) {
-        return Ok(view);
-    }
-    let mut leaves = is_int96();
-    let fields: Vec<FieldRef> =
-        view.schema().fields().iter().map(|field| int96_as_micros(field, &mut leaves)).collect();
-    Ok(ArrowReaderMetadata::try_new(footer, options.with_schema(Arc::new(Schema::new(fields))))?)
-}
-
-/// INT96 is decoded to nanoseconds by default, which overflow outside the years 1677 to 2262.
-fn int96_as_micros(field: &FieldRef, is_int96: &mut dyn Iterator<Item = bool>) -> FieldRef {
-    let mut inner = children(field).iter().map(|child| int96_as_micros(child, is_int96)).collect::<Vec<_>>();
-    let of = match field.data_type() {
-        DataType::Struct(_) => DataType::Struct(inner.into()),
-        DataType::List(_) => DataType::List(inner.remove(0)),
-        DataType::Map(entries, sorted) => {
-            DataType::Map(Arc::new((**entries).clone().with_data_type(DataType::Struct(inner.into()))), *sorted)
-        }
-        _ if is_int96.next() == Some(true) => DataType::Timestamp(TimeUnit::Microsecond, None),
-        other => other.clone(),
-    };
-    Arc::new((**field).clone().with_data_type(of))
 }

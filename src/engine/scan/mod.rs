@@ -7,6 +7,7 @@ mod conform;
 mod deletes;
 mod equality;
 mod file;
+mod footer;
 mod keys;
 mod piece;
 
@@ -15,12 +16,14 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use iceberg::spec::{NameMapping, NestedField, NestedFieldRef, PrimitiveType, StructType, Type};
+use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, StructType, Type};
 use roaring::RoaringTreemap;
 
 pub use file::{Fetched, OpenFile};
+pub use footer::is_large;
 pub use piece::Piece;
 
+use self::footer::Footers;
 use super::{Engine, Rows, spawn};
 use crate::error::{Context, Result, err};
 use crate::format::manifest::{DELETE_PATH_ID, DELETE_POSITION_ID, Entry};
@@ -89,15 +92,15 @@ impl Columns {
 pub struct Scan {
     pub engine: Engine,
     pub table: Table,
-    mapping: Option<Arc<NameMapping>>,
+    footers: Arc<Footers>,
 }
 
 impl Scan {
     pub fn new(engine: &Engine, table: &Table) -> Result<Self> {
         const PROPERTY: &str = "schema.name-mapping.default";
-        let mapping = table.metadata.properties.get(PROPERTY).map(|json| serde_json::from_str(json).map(Arc::new));
-        let mapping = mapping.transpose().context(|| format!("the table property {PROPERTY}"))?;
-        Ok(Self { engine: engine.for_table(&table.metadata)?, table: table.clone(), mapping })
+        let mapping = table.metadata.properties.get(PROPERTY).map(|json| serde_json::from_str(json));
+        let footers = Arc::new(Footers::new(mapping.transpose().context(|| format!("the table property {PROPERTY}"))?));
+        Ok(Self { engine: engine.for_table(&table.metadata)?, table: table.clone(), footers })
     }
 
     /// Opens the files in order.

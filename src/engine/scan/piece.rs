@@ -35,7 +35,7 @@ pub struct Piece {
 impl Piece {
     pub fn row_groups(file: &Arc<OpenFile>) -> Vec<Self> {
         let mut end = 0;
-        let groups = file.footer.metadata().row_groups().iter().enumerate().map(|(row_group, group)| {
+        let groups = file.footer.metadata.row_groups().iter().enumerate().map(|(row_group, group)| {
             let start = end;
             end += group.num_rows().unsigned_abs();
             Self { file: file.clone(), row_group, row_group_start: start, rows: start..end }
@@ -44,7 +44,7 @@ impl Piece {
     }
 
     pub fn metadata(&self) -> &RowGroupMetaData {
-        self.file.footer.metadata().row_group(self.row_group)
+        self.file.footer.metadata.row_group(self.row_group)
     }
 
     /// The positions of the whole row group.
@@ -74,12 +74,12 @@ impl Piece {
     }
 
     pub fn has_field(&self, id: i32) -> bool {
-        self.file.columns.iter().any(|column| column.holds(id))
+        self.file.footer.shape.columns.iter().any(|column| column.holds(id))
     }
 
     /// Which of the file's top-level columns are wanted.
     fn roots(&self, columns: &Columns) -> Vec<usize> {
-        let stored = self.file.columns.iter().enumerate();
+        let stored = self.file.footer.shape.columns.iter().enumerate();
         stored
             .filter(|(_, stored)| columns.fields.iter().any(|field| stored.id == Some(field.id)))
             .map(|(root, _)| root)
@@ -88,7 +88,7 @@ impl Piece {
 
     /// Where the wanted columns lie in the file.
     pub fn ranges(&self, columns: &Columns) -> Vec<Range<u64>> {
-        let (roots, schema) = (self.roots(columns), self.file.footer.parquet_schema());
+        let (roots, schema) = (self.roots(columns), &self.file.footer.shape.descriptor);
         let chunks = self.metadata().columns().iter().enumerate();
         let wanted = chunks.filter(|(leaf, _)| roots.contains(&schema.get_column_root_idx(*leaf)));
         wanted.map(|(_, chunk)| chunk.byte_range()).map(|(start, length)| start..start + length).collect()
@@ -100,23 +100,24 @@ impl Piece {
 
     /// The chunk of a single primitive column, if its values are the table's just as they are stored.
     pub fn chunk_as_is(&self, column: &Columns) -> Option<&ColumnChunkMetaData> {
-        let (root, footer) = (*self.roots(column).first()?, &self.file.footer);
-        let is_same = match (footer.schema().field(root).data_type(), column.schema.field(0).data_type()) {
+        let (root, shape) = (*self.roots(column).first()?, &self.file.footer.shape);
+        let is_same = match (shape.schema.field(root).data_type(), column.schema.field(0).data_type()) {
             (DataType::Timestamp(stored, _), DataType::Timestamp(wanted, _)) => stored == wanted,
             (DataType::Binary, DataType::LargeBinary) => true,
             (stored, wanted) => stored == wanted,
         };
         (is_same && ![ROW_ID, LAST_UPDATED_ID].contains(&column.fields[0].id)).then_some(())?;
         let leaves = self.metadata().columns();
-        leaves.get((0..leaves.len()).find(|leaf| footer.parquet_schema().get_column_root_idx(*leaf) == root)?)
+        leaves.get((0..leaves.len()).find(|leaf| shape.descriptor.get_column_root_idx(*leaf) == root)?)
     }
 
     /// The rows that are not deleted.
     pub fn read(&self, fetched: Fetched, columns: &Columns) -> Result<Batches> {
         let roots = self.roots(columns);
         let row_bytes = (self.metadata().total_byte_size() / self.metadata().num_rows()).unsigned_abs().max(1);
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(fetched, self.file.footer.clone())
-            .with_projection(ProjectionMask::roots(self.file.footer.parquet_schema(), roots.iter().copied()))
+        let footer = self.file.footer.for_arrow().context(|| self.file.path())?;
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(fetched, footer)
+            .with_projection(ProjectionMask::roots(&self.file.footer.shape.descriptor, roots.iter().copied()))
             .with_row_groups(vec![self.row_group])
             .with_batch_size(((BATCH_BYTES / row_bytes) as usize).clamp(1, BATCH_ROWS));
         let reader = match self.row_count() == self.metadata().num_rows().unsigned_abs() {
@@ -145,7 +146,7 @@ impl Piece {
         let origin = Origin { entry, spec: self.file.scan.table.metadata.spec(entry.spec_id)? };
         let mut arrays = Vec::with_capacity(columns.fields.len());
         for (field, arrow) in columns.fields.iter().zip(columns.schema.fields()) {
-            let mut stored = roots.iter().map(|root| &self.file.columns[*root]).zip(batch.columns());
+            let mut stored = roots.iter().map(|root| &self.file.footer.shape.columns[*root]).zip(batch.columns());
             let array = match stored.find(|(stored, _)| stored.id == Some(field.id)) {
                 Some((stored, array)) => origin.conform(array, stored, field, arrow.data_type())?,
                 None => origin.absent(field, arrow.data_type(), rows)?,

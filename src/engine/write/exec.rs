@@ -21,7 +21,7 @@ use super::units::{Cutter, Unit};
 use super::writer::{FileLimit, Writer};
 use super::{Rewrite, recode, splice};
 use crate::engine::checksum::checksum;
-use crate::engine::scan::{Columns, OpenFile, Piece, ScanFile};
+use crate::engine::scan::{Columns, OpenFile, Piece, ScanFile, is_large};
 use crate::engine::{acquire, spawn};
 use crate::error::{Result, err};
 use crate::format::manifest::{DataFile, Entry};
@@ -139,7 +139,7 @@ impl RewriteExec {
     /// Page indexes are given up only where that lets the largest file be copied.
     async fn keeps_page_indexes(&self, files: &[ScanFile]) -> Result<bool> {
         let largest = files.iter().max_by_key(|file| file.entry.file.size_bytes);
-        let worth_a_look = |file: &&ScanFile| splice::is_large(file.entry.file.records, file.entry.file.size_bytes);
+        let worth_a_look = |file: &&ScanFile| is_large(file.entry.file.records, file.entry.file.size_bytes);
         let Some(largest) = largest.filter(|_| !self.rewrite.method.recode).filter(worth_a_look) else {
             return Ok(true);
         };

@@ -116,7 +116,6 @@ impl OutputFile {
 
     pub async fn append(&mut self, row_group: RowGroup) -> Result<()> {
         self.rows += row_group.rows();
-
         match &mut self.nan_counts {
             Some(totals) => {
                 totals.retain(|id, total| row_group.nan_counts.get(id).map(|count| *total += count).is_some())

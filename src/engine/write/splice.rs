@@ -14,15 +14,8 @@ use parquet::schema::types::{ColumnDescPtr, Type};
 
 use super::layout::Layout;
 use super::output::{Chunk, RowGroup};
-use crate::engine::scan::Piece;
+use crate::engine::scan::{Piece, is_large};
 use crate::error::{Context, Result};
-
-const MIN_ROWS: u64 = 100_000;
-const MIN_BYTES: u64 = 16 << 20;
-
-pub fn is_large(rows: u64, size_bytes: u64) -> bool {
-    rows >= MIN_ROWS || size_bytes >= MIN_BYTES
-}
 
 pub fn has_page_index(piece: &Piece) -> bool {
     piece.metadata().columns().iter().all(|chunk| chunk.offset_index_offset().is_some())
@@ -38,7 +31,7 @@ pub fn fits(layout: &Layout, piece: &Piece) -> bool {
     };
     is_large(piece.row_count(), piece.size_bytes())
         && piece.live_rows() == piece.row_count()
-        && same_fields(piece.file.footer.parquet_schema().root_schema(), layout.descriptor.root_schema())
+        && same_fields(piece.file.footer.shape.descriptor.root_schema(), layout.descriptor.root_schema())
         && piece.metadata().columns().iter().zip(layout.descriptor.columns()).all(chunk_fits)
 }
 
@@ -94,7 +87,7 @@ pub async fn copy(layout: &Layout, piece: Piece) -> Result<RowGroup> {
         group.columns().iter().map(ColumnChunkMetaData::byte_range).map(|(start, length)| start..start + length);
     let bytes = file.fetch(chunks.chain(filters).chain(indexes).collect()).await?;
 
-    let alone = ParquetMetaData::new(file.footer.metadata().file_metadata().clone(), vec![group.clone()]);
+    let alone = ParquetMetaData::new(file.footer.metadata.file_metadata().clone(), vec![group.clone()]);
     let mut reader = ParquetMetaDataReader::new_with_metadata(alone).with_page_index_policy(PageIndexPolicy::Optional);
     reader.read_page_indexes(&bytes).context(|| file.path())?;
     let indexed = reader.finish()?;
