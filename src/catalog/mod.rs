@@ -6,13 +6,14 @@ mod source;
 mod sql;
 
 use std::fmt;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde_json::Value as Json;
 
 pub use source::{Source, Sources, globs};
 
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::format::metadata::Metadata;
 use crate::format::update::Change;
 use crate::storage::{Location, Storage};
@@ -47,9 +48,16 @@ impl fmt::Display for TableName {
 
 /// One version of a table, as its catalog gives it.
 pub struct Stored {
-    pub json: Json,
+    pub metadata: Arc<Metadata>,
     pub metadata_location: Option<String>,
     pub storage: Storage,
+}
+
+impl Stored {
+    pub fn new(json: Json, metadata_location: Option<String>, storage: Storage) -> Result<Self> {
+        let metadata = Metadata::new(json).context(|| metadata_location.as_deref().unwrap_or("table metadata"))?;
+        Ok(Self { metadata: Arc::new(metadata), metadata_location, storage })
+    }
 }
 
 /// The version that a commit builds on.

@@ -3,8 +3,10 @@
 //! A row points at a table's metadata file, and a commit is one compare-and-swap on that row.
 
 use std::io::Write;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value as Json;
 use sqlx::any::AnyRow;
@@ -18,6 +20,7 @@ use crate::format::metadata::{self, Metadata};
 use crate::format::update::{self, Change};
 use crate::state::database;
 use crate::storage::{Location, Storage};
+use crate::sync::lock;
 
 const CREATE_TABLES: [&str; 2] = [
     "CREATE TABLE IF NOT EXISTS iceberg_tables (catalog_name VARCHAR(255) NOT NULL, \
@@ -40,6 +43,8 @@ pub struct SqlCatalog {
     sets_up: bool,
     storage: Storage,
     pool: OnceCell<AnyPool>,
+    /// The metadata file that was last loaded or written. An operation reloads its table often, and mostly finds this.
+    last: Mutex<Option<(Bytes, Arc<Metadata>)>>,
 }
 
 struct Pointer {
@@ -74,6 +79,7 @@ impl SqlCatalog {
             sets_up,
             storage,
             pool: OnceCell::new(),
+            last: Mutex::default(),
         }
     }
 
@@ -97,8 +103,7 @@ impl SqlCatalog {
     }
 
     async fn read(&self, metadata_location: &str) -> Result<Json> {
-        let file = self.storage.read(&Location::parse(metadata_location)?).await?;
-        metadata::decode(&file).context(|| format!("metadata file {metadata_location}"))
+        decode(&self.storage.read(&Location::parse(metadata_location)?).await?, metadata_location)
     }
 
     /// Writes a metadata file, once it is sure to load, and returns its path.
@@ -113,7 +118,9 @@ impl SqlCatalog {
         }
         let (id, codec) = (uuid::Uuid::new_v4(), if gzip { ".gz" } else { "" });
         let path = format!("{}/{version:05}-{id}{codec}.metadata.json", metadata.metadata_folder());
-        self.storage.write(&Location::parse(&path)?, bytes.into()).await?;
+        let file = Bytes::from(bytes);
+        self.storage.write(&Location::parse(&path)?, file.clone()).await?;
+        *lock(&self.last) = Some((file, Arc::new(metadata)));
         Ok(path)
     }
 
@@ -132,6 +139,10 @@ impl SqlCatalog {
         let taken = self.storage.list(&Location::parse(&plain)?)?.try_next().await?.is_some();
         Ok(if taken { format!("{plain}-{}", uuid::Uuid::new_v4().simple()) } else { plain })
     }
+}
+
+fn decode(file: &[u8], path: &str) -> Result<Json> {
+    metadata::decode(file).context(|| format!("metadata file {path}"))
 }
 
 /// A name as one folder's name: it cannot climb out, and is not hidden.
@@ -194,7 +205,14 @@ impl Catalog for SqlCatalog {
         let row = rows.into_iter().find(|row| row.is_table);
         let row = row.ok_or_else(|| err!(NoTable, "the table {name} does not exist"))?;
         let path = row.metadata_location.ok_or_else(|| err!(Corrupt, "the catalog has no metadata file for {name}"))?;
-        Ok(Stored { json: self.read(&path).await?, metadata_location: Some(path), storage: self.storage.clone() })
+        let (file, storage) = (self.storage.read(&Location::parse(&path)?).await?, self.storage.clone());
+        let last = lock(&self.last).clone();
+        if let Some((_, metadata)) = last.filter(|(last, _)| *last == file) {
+            return Ok(Stored { metadata, metadata_location: Some(path), storage });
+        }
+        let stored = Stored::new(decode(&file, &path)?, Some(path), storage)?;
+        *lock(&self.last) = Some((file, stored.metadata.clone()));
+        Ok(stored)
     }
 
     async fn commit(&self, base: Base<'_>, change: &Change, now_ms: i64) -> CommitOutcome {

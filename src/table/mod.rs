@@ -50,20 +50,19 @@ impl fmt::Display for Table {
 }
 
 impl Table {
-    pub fn new(source: &Arc<Source>, name: TableName, stored: Stored) -> Result<Self> {
-        let Stored { json, metadata_location, storage } = stored;
-        let metadata = Metadata::new(json).context(|| metadata_location.as_deref().unwrap_or("table metadata"))?;
-        Ok(Self { source: source.clone(), name, metadata: Arc::new(metadata), metadata_location, storage })
+    pub fn new(source: &Arc<Source>, name: TableName, stored: Stored) -> Self {
+        let Stored { metadata, metadata_location, storage } = stored;
+        Self { source: source.clone(), name, metadata, metadata_location, storage }
     }
 
     pub async fn load(source: &Arc<Source>, name: &TableName) -> Result<Self> {
-        Self::new(source, name.clone(), source.catalog.load(name).await?)
+        Ok(Self::new(source, name.clone(), source.catalog.load(name).await?))
     }
 
     /// Loads a table by a name that a user typed.
     pub async fn find(source: &Arc<Source>, name: &TableName) -> Result<Self> {
         let (name, stored) = source.find(name).await?;
-        Self::new(source, name, stored)
+        Ok(Self::new(source, name, stored))
     }
 
     pub async fn reload(&self) -> Result<Self> {

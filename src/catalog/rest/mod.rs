@@ -167,6 +167,11 @@ impl RestCatalog {
         Ok(seen)
     }
 
+    /// As the catalog gives it, even if its metadata would not load.
+    async fn fetch(&self, name: &TableName) -> Result<LoadResult> {
+        self.client.get(&self.service().await?.table_url(name)?).await
+    }
+
     /// Posts to `action` in the namespace of the table `name`.
     async fn add_table(&self, name: &TableName, action: &str, body: Json) -> Result<()> {
         let service = self.service().await?;
@@ -218,8 +223,7 @@ impl Catalog for RestCatalog {
     }
 
     async fn load(&self, name: &TableName) -> Result<Stored> {
-        let service = self.service().await?;
-        let table: LoadResult = self.client.get(&service.table_url(name)?).await?;
+        let (service, table) = (self.service().await?, self.fetch(name).await?);
         let (config, vended) = (table.config.unwrap_or_default(), table.storage_credentials.unwrap_or_default());
         if config.get("scan-planning-mode").is_some_and(|mode| mode.eq_ignore_ascii_case("server")) {
             return Err(err!(Unsupported, "the catalog plans the scans of {name} itself, so its files are left alone"));
@@ -236,7 +240,7 @@ impl Catalog for RestCatalog {
                 vended.into_iter().map(|vended| (vended.prefix, vended.config)).collect(),
             )
         };
-        Ok(Stored { json: table.metadata, metadata_location: table.metadata_location, storage })
+        Stored::new(table.metadata, table.metadata_location, storage)
     }
 
     async fn commit(&self, base: Base<'_>, change: &Change, _now_ms: i64) -> CommitOutcome {
@@ -254,13 +258,13 @@ impl Catalog for RestCatalog {
 
     async fn survey(&self) -> Result<Vec<Footprint>> {
         let footprint = |name: TableName| async move {
-            let table = match self.load(&name).await {
+            let table = match self.fetch(&name).await {
                 // A catalog that fails hides where a healthy table writes. It has no pointer to fall back on.
                 Err(error) if error.kind == Kind::Service => return Err(error).context(|| name.to_string()),
                 table => table.ok(),
             };
             let pointer = table.as_ref().and_then(|table| table.metadata_location.as_deref());
-            Ok(Footprint::new(&self.config.catalog, name, table.as_ref().map(|table| &table.json), pointer))
+            Ok(Footprint::new(&self.config.catalog, name, table.as_ref().map(|table| &table.metadata), pointer))
         };
         stream::iter(self.list().await?).map(footprint).buffered(LOADS_AT_ONCE).try_collect().await
     }

@@ -119,7 +119,7 @@ impl Lake {
         let stored = view.stored();
         let config =
             SourceConfig { control_tables: Vec::new(), ..Config::load(None, None).unwrap().data_sources.remove(0) };
-        Table::new(&Arc::new(Source::new(config, Arc::new(view)).unwrap()), name(), stored).unwrap()
+        Table::new(&Arc::new(Source::new(config, Arc::new(view)).unwrap()), name(), stored)
     }
 
     /// Commits any metadata, as another engine could.
@@ -156,7 +156,7 @@ impl View {
 
     fn stored(&self) -> Stored {
         let (path, json) = lock(&self.lake.pointer).clone();
-        Stored { json, metadata_location: Some(path), storage: self.storage() }
+        Stored::new(json, Some(path), self.storage()).unwrap()
     }
 
     async fn write(&self, json: Json) -> Result<Version> {
