@@ -56,7 +56,7 @@ def assert_other_readers_agree(table, column):
     for value, count in by_spark.items():
         # An equality makes DuckDB consult the bloom filter, where there is one.
         found = duckdb.execute(f"SELECT count(*) FROM read_parquet(?) WHERE {column} = ?", [path, value])
-        assert found.fetchone() == (count,)
+        assert found.fetchall() == [(count,)]
 
 
 def test_copied_chunks_keep_their_dictionaries_and_page_indexes(lake):
@@ -94,7 +94,7 @@ def test_copied_chunks_keep_bloom_filters_that_find_their_values(lake):
     assert copied_row_groups(details) == 2
     assert_other_readers_agree(table, "id")
     query = "SELECT count(bloom_filter_offset) FROM parquet_metadata(?) WHERE path_in_schema = 'id'"
-    assert duckdb.execute(query, [str(*table.paths())]).fetchone() == (2,)
+    assert duckdb.execute(query, [str(*table.paths())]).fetchall() == [(2,)]
 
 
 def test_a_row_group_without_statistics_does_not_narrow_the_bounds(lake):

@@ -84,7 +84,7 @@ def test_a_bloom_filter_is_written_for_the_chosen_column(lake, compact):
 
     def excludes(column, value):
         query = "SELECT bloom_filter_excludes FROM parquet_bloom_probe(?, ?, ?)"
-        return duckdb.execute(query, [str(path), column, value]).fetchone()[0]
+        return duckdb.execute(query, [str(path), column, value]).fetchall()[0][0]
 
     assert excludes("note", "note 3x")
     assert not excludes("note", "note 3")
