@@ -7,14 +7,15 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex};
 
-use datafusion::common::HashMap;
+use hashbrown::hash_table::Entry;
+use hashbrown::{DefaultHashBuilder, HashTable};
 use roaring::RoaringTreemap;
 
 use crate::engine::swap::{Space, SwapFile};
 use crate::error::{Result, err};
 use crate::sync::lock;
 
-/// What a key costs beyond its own bytes: its slot, the table's spare room, and the allocator's rounding.
+/// What a key costs beyond its own bytes: its head, its slot, and the spare room of the table and the buffer.
 const KEY_OVERHEAD_BYTES: usize = 56;
 const MAX_BUCKETS: u64 = 256;
 const MOST_BLOCK_BYTES: usize = 16 << 10;
@@ -31,9 +32,49 @@ pub struct RowAt {
     pub sequence: i64,
 }
 
+/// The newest sequence number at which each key was deleted. The keys share one buffer, so that none is allocated.
+#[derive(Default)]
+struct Newest {
+    /// For each key: that number, its length, and its bytes.
+    buffer: Vec<u8>,
+    starts: HashTable<usize>,
+    hasher: DefaultHashBuilder,
+}
+
+fn key_at(buffer: &[u8], start: usize) -> (&[u8], i64) {
+    let (head, rest) = buffer[start..].split_at(2 * size_of::<i64>());
+    let [sequence, length] = std::array::from_fn(|at| i64::from_le_bytes(head.as_chunks().0[at]));
+    (&rest[..length as usize], sequence)
+}
+
+impl Newest {
+    /// Returns whether the key is new.
+    fn insert(&mut self, key: &[u8], sequence: i64) -> bool {
+        let Self { buffer, starts, hasher } = self;
+        let known = |start: &usize| key_at(buffer, *start).0;
+        match starts.entry(hasher.hash_one(key), |start| known(start) == key, |start| hasher.hash_one(known(start))) {
+            Entry::Occupied(found) => {
+                let newest = sequence.max(key_at(buffer, *found.get()).1);
+                buffer[*found.get()..][..size_of::<i64>()].copy_from_slice(&newest.to_le_bytes());
+                false
+            }
+            Entry::Vacant(slot) => {
+                slot.insert(buffer.len());
+                buffer.extend_from_slice([sequence, key.len() as i64].map(i64::to_le_bytes).as_flattened());
+                buffer.extend_from_slice(key);
+                true
+            }
+        }
+    }
+
+    fn get(&self, key: &[u8]) -> Option<i64> {
+        let start = self.starts.find(self.hasher.hash_one(key), |start| key_at(&self.buffer, *start).0 == key)?;
+        Some(key_at(&self.buffer, *start).1)
+    }
+}
+
 pub struct DeletedKeys {
-    /// The newest sequence number at which each key was deleted.
-    newest: HashMap<Box<[u8]>, i64>,
+    newest: Newest,
     /// Each with the block that it is filling.
     buckets: Vec<Mutex<(SwapFile, Vec<u8>)>>,
     hasher: RandomState,
@@ -45,7 +86,8 @@ pub struct DeletedKeys {
 
 impl DeletedKeys {
     pub fn new(expected_keys: u64, limit_bytes: usize, space: &Arc<Space>) -> Self {
-        let (newest, buckets, hasher, used_bytes) = Default::default();
+        let starts = HashTable::with_capacity((expected_keys as usize).min(limit_bytes / KEY_OVERHEAD_BYTES));
+        let (newest, (buckets, hasher, used_bytes)) = (Newest { starts, ..Default::default() }, Default::default());
         Self { newest, buckets, hasher, used_bytes, limit_bytes, expected_keys, space: space.clone() }
     }
 
@@ -57,15 +99,15 @@ impl DeletedKeys {
         if self.spilled() {
             return self.spill(key, RowAt { file: DELETED_KEY, position: 0, sequence });
         }
-        let newest = self.newest.entry(key.into()).or_insert_with(|| {
+        if self.newest.insert(key, sequence) {
             self.used_bytes += key.len() + KEY_OVERHEAD_BYTES;
-            sequence
-        });
-        *newest = sequence.max(*newest);
+        }
         if self.used_bytes > self.limit_bytes {
-            let buckets = (2 * self.expected_keys / self.newest.len() as u64).clamp(2, MAX_BUCKETS);
+            let buckets = (2 * self.expected_keys / self.newest.starts.len() as u64).clamp(2, MAX_BUCKETS);
             self.buckets = (0..buckets).map(|_| Mutex::new((SwapFile::new(&self.space), Vec::new()))).collect();
-            std::mem::take(&mut self.newest).into_iter().try_for_each(|(key, sequence)| self.insert(&key, sequence))?;
+            let Newest { buffer, starts, .. } = std::mem::take(&mut self.newest);
+            let mut held = starts.into_iter().map(|start| key_at(&buffer, start));
+            held.try_for_each(|(key, sequence)| self.insert(key, sequence))?;
         }
         Ok(())
     }
@@ -75,7 +117,7 @@ impl DeletedKeys {
         if self.spilled() {
             return self.spill(key, row).map(|()| false);
         }
-        Ok(self.newest.get(key).is_some_and(|deleted_at| row.sequence < *deleted_at))
+        Ok(self.newest.get(key).is_some_and(|deleted_at| row.sequence < deleted_at))
     }
 
     fn spill(&self, key: &[u8], row: RowAt) -> Result<()> {
@@ -117,5 +159,20 @@ impl DeletedKeys {
             }
         }
         Ok(deleted)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_keeps_its_newest_sequence_number_while_the_table_grows() {
+        let (mut newest, key) = (Newest::default(), |number: usize| vec![7; number]);
+        for (sequence, is_new) in [(2, true), (3, false), (1, false)] {
+            assert!((0..500).all(|number| newest.insert(&key(number), sequence + number as i64) == is_new));
+        }
+        assert!((0..500).all(|number| newest.get(&key(number)) == Some(3 + number as i64)));
+        assert_eq!(newest.get(&key(500)), None);
     }
 }
