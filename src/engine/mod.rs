@@ -138,12 +138,6 @@ pub fn rows_of(batch: RecordBatch) -> Rows {
     Box::pin(stream::iter([Ok(batch)]))
 }
 
-/// Starts `work` now, so that it goes on while its caller waits for something else. Dropping the result ends it.
-fn spawn<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> impl Future<Output = Result<T>> {
-    let task = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(work));
-    async move { task.await? }
-}
-
 #[cfg(test)]
 pub fn for_tests() -> &'static Engine {
     static ENGINE: std::sync::LazyLock<Engine> = std::sync::LazyLock::new(|| {

@@ -11,8 +11,9 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 
 use super::swap::{Budget, Space, size_of_rows, sort, sort_lot};
-use super::{Engine, Rows, acquire, spawn};
+use super::{Engine, Rows, acquire};
 use crate::error::Result;
+use crate::sync::spawn;
 
 /// Each is about a swap block.
 const BATCHES_AHEAD: usize = 24;

@@ -10,6 +10,7 @@ use std::io::{BufRead, Read};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use flate2::bufread::DeflateDecoder;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_avro_fast::Schema;
 use serde_avro_fast::de::DeserializerState;
@@ -33,6 +34,8 @@ type Header = BTreeMap<String, ByteBuf>;
 
 static HEADER_SCHEMA: LazyLock<Schema> =
     LazyLock::new(|| r#"{"type":"map","values":"bytes"}"#.parse().expect("a constant, valid schema"));
+
+static BYTES_SCHEMA: LazyLock<Schema> = LazyLock::new(|| r#""bytes""#.parse().expect("a constant, valid schema"));
 
 static BLOCK_SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
     let sync = json!({"type": "fixed", "name": "sync", "size": SYNC_BYTES});
@@ -59,6 +62,7 @@ fn encode_header(header: &Header) -> Result<Vec<u8>> {
     Ok(serde_avro_fast::to_datum(header, MAGIC.to_vec(), &mut SerializerConfig::new(&HEADER_SCHEMA))?)
 }
 
+#[derive(Debug)]
 struct Twin {
     schema: Schema,
     /// Those of its fields, apart from a partition's.
@@ -120,13 +124,11 @@ pub struct Records<'a> {
     blocks: Vec<(u64, Cow<'a, [u8]>)>,
 }
 
-/// A record that can be decoded again, as another type.
-pub struct Record<'a>(&'a [u8], &'a Schema);
-
-impl<'a> Record<'a> {
-    pub fn decode<T: Deserialize<'a>>(mut self) -> Result<T> {
-        take(&mut self.0, self.1)
-    }
+/// A record as it lies in its file.
+#[derive(Debug)]
+pub struct Encoded {
+    twin: Arc<Twin>,
+    bytes: Box<[u8]>,
 }
 
 impl<'a> Records<'a> {
@@ -156,13 +158,42 @@ impl<'a> Records<'a> {
     }
 
     /// Decodes every record, and hands each to `each`.
-    pub fn each<'b, T: Deserialize<'b>>(&'b self, mut each: impl FnMut(T, Record<'b>) -> Result<()>) -> Result<()> {
+    pub fn each<T: DeserializeOwned>(&self, mut each: impl FnMut(T) -> Result<()>) -> Result<()> {
+        self.walk(|rest| each(take(rest, &self.twin.schema)?))
+    }
+
+    /// The records that no other file has had, byte for byte and under the same schema.
+    /// `known` is asked by a record's first field, which is of use only where that is a string.
+    pub fn except<'k, T: DeserializeOwned>(
+        &self,
+        known: impl Fn(&[u8]) -> Option<&'k Encoded>,
+    ) -> Result<Vec<(T, Encoded)>> {
+        let mut new = Vec::new();
+        self.walk(|rest| {
+            let start = *rest;
+            let like = take(&mut { start }, &BYTES_SCHEMA).ok().and_then(&known);
+            match like.filter(|like| Arc::ptr_eq(&like.twin, &self.twin) && start.starts_with(&like.bytes)) {
+                Some(same) => *rest = &start[same.bytes.len()..],
+                None => {
+                    let record = take(rest, &self.twin.schema)?;
+                    let bytes = start[..start.len() - rest.len()].into();
+                    new.push((record, Encoded { twin: self.twin.clone(), bytes }));
+                }
+            }
+            Ok(())
+        })?;
+        Ok(new)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.blocks.iter().all(|(count, _)| *count == 0)
+    }
+
+    /// `step` moves past one record.
+    fn walk(&self, mut step: impl FnMut(&mut &[u8]) -> Result<()>) -> Result<()> {
         for (count, block) in &self.blocks {
             let mut rest = &**block;
-            for _ in 0..*count {
-                let record = Record(rest, &self.twin.schema);
-                each(take(&mut rest, &self.twin.schema)?, record)?;
-            }
+            (0..*count).try_for_each(|_| step(&mut rest))?;
             if !rest.is_empty() {
                 return Err(err!(Corrupt, "an Avro block holds more than the records that it counts"));
             }
@@ -241,7 +272,7 @@ mod tests {
 
     fn numbers(file: &[u8]) -> Result<Vec<i64>> {
         let mut numbers = Vec::new();
-        Records::open(file, &[])?.each(|record: Numbered, _| {
+        Records::open(file, &[])?.each(|record: Numbered| {
             numbers.push(record.f1);
             Ok(())
         })?;
@@ -256,6 +287,32 @@ mod tests {
         {
             assert_eq!(numbers(&written(codec)).unwrap(), (0..COUNT).collect::<Vec<_>>(), "{codec:?}");
         }
+    }
+
+    #[test]
+    fn a_record_is_passed_over_only_if_its_bytes_and_its_schema_are_known() {
+        #[derive(Serialize, Deserialize)]
+        struct Named {
+            f1: String,
+            f2: i32,
+        }
+        let file = |second: &str, rows: &[(&str, i32)]| {
+            let field = |name, of, id| json!({"name": name, "type": of, "field-id": id});
+            let schema =
+                json!({"type": "record", "name": "r", "fields": [field("a", "string", 1), field("b", second, 2)]});
+            let rows = rows.iter().map(|(name, f2)| Ok(Named { f1: (*name).to_owned(), f2: *f2 }));
+            write(&schema, &[], rows, usize::MAX).unwrap()
+        };
+        let first = file("long", &[("x", 1), ("y", 2)]);
+        let known: Vec<(Named, Encoded)> = Records::open(&first, &[]).unwrap().except(|_| None).unwrap();
+        let new_in = |file: Vec<u8>| -> Vec<String> {
+            let find =
+                |name: &[u8]| known.iter().find(|(row, _)| row.f1.as_bytes() == name).map(|(_, encoded)| encoded);
+            let new: Vec<(Named, _)> = Records::open(&file, &[]).unwrap().except(find).unwrap();
+            new.into_iter().map(|(row, _)| row.f1).collect()
+        };
+        assert_eq!(new_in(file("long", &[("z", 1), ("x", 1), ("y", 3)])), ["z", "y"]);
+        assert_eq!(new_in(file("int", &[("x", 1)])), ["x"]);
     }
 
     #[test]

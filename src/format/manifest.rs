@@ -228,7 +228,7 @@ pub fn read(file: &[u8], manifest: &ManifestFile, metadata: &Metadata, detail: D
     }
     let mut entries = Vec::new();
     let mut next_row_id = manifest.first_row_id;
-    records.each(|mut entry: Entry, _| {
+    records.each(|mut entry: Entry| {
         if entry.status == Status::Deleted {
             return Ok(());
         }

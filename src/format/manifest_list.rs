@@ -1,6 +1,6 @@
 //! Manifest lists. A field `fN` is the spec's field with id N.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -8,7 +8,6 @@ use serde_bytes::ByteBuf;
 use super::metadata::Snapshot;
 use super::{avro, manifest_schema};
 use crate::error::{Result, err};
-use crate::sync::lock;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ManifestFile {
@@ -70,35 +69,39 @@ impl ManifestFile {
     }
 }
 
-/// The paths of the manifests that other lists have named.
-pub type Seen = Arc<Mutex<hashbrown::HashSet<String>>>;
+/// The manifests that other lists have named, by their paths.
+#[derive(Debug, Clone, Default)]
+pub struct Seen(Arc<RwLock<hashbrown::HashMap<Box<[u8]>, avro::Encoded>>>);
 
 /// The manifests that are not yet in `seen`, which it adds. A list mostly repeats the one before it,
-/// so the others are decoded only as far as their paths.
+/// and those records are not decoded again.
 pub fn read(file: &[u8], snapshot: &Snapshot, seen: Option<&Seen>) -> Result<Vec<ManifestFile>> {
-    #[derive(Deserialize)]
-    struct Named<'a> {
-        f500: &'a str,
-    }
     let (records, mut listed) = (avro::Records::open(file, &[])?, Vec::new());
-    records.each(|named: Named, record| {
-        listed.push((named.f500, record));
-        Ok(())
-    })?;
     // Avro cut at the end of a block is still valid Avro, and would make every file look unreachable.
-    if listed.is_empty() && snapshot.total("total-data-files").is_some_and(|total| total > 0) {
+    if records.is_empty() && snapshot.total("total-data-files").is_some_and(|total| total > 0) {
         return Err(err!(Corrupt, "it is empty, though its snapshot has files"));
     }
-    if let Some(mut seen) = seen.map(|seen| lock(seen)) {
-        listed.retain(|(path, _)| !seen.contains(*path) && seen.insert((*path).to_owned()));
-    }
-    let decode = |(_, record): (_, avro::Record)| {
-        let manifest: ManifestFile = record.decode()?;
+    let mut add = |manifest: ManifestFile| {
         // What a v1 list lacks reads as 0.
         let [sequence, min_sequence] = [manifest.sequence, manifest.min_sequence].map(|number| number.or(Some(0)));
-        Ok(ManifestFile { sequence, min_sequence, ..manifest })
+        listed.push(ManifestFile { sequence, min_sequence, ..manifest });
+        Ok(())
     };
-    listed.into_iter().map(decode).collect()
+    match seen {
+        None => records.each(add)?,
+        Some(Seen(seen)) => {
+            let known = seen.read().unwrap_or_else(PoisonError::into_inner);
+            let new: Vec<(ManifestFile, _)> = records.except(|path| known.get(path))?;
+            drop(known);
+            for (manifest, encoded) in new {
+                let path = manifest.path.as_bytes().into();
+                if seen.write().unwrap_or_else(PoisonError::into_inner).insert(path, encoded).is_none() {
+                    add(manifest)?;
+                }
+            }
+        }
+    }
+    Ok(listed)
 }
 
 /// Gives new manifests the snapshot's sequence number. In v3 it also hands out row ids, from the

@@ -5,7 +5,7 @@
 //! is an orphan that a listing shows. And a listing follows no symbolic link out of the table.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,8 +16,8 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
-    Attributes, CopyOptions, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
-    ObjectStore, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMultipartOptions,
+    PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
 
 /// To hand a task to a thread costs about as much as to delete a file.
@@ -39,9 +39,21 @@ fn on_disk(path: &Path) -> PathBuf {
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work)
-        .await?
-        .map_err(|error| object_store::Error::Generic { store: "local disk", source: error.into() })
+    tokio::task::spawn_blocking(work).await?.map_err(of_disk)
+}
+
+fn of_disk(error: io::Error) -> object_store::Error {
+    object_store::Error::Generic { store: "local disk", source: error.into() }
+}
+
+/// It blocks.
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(on_disk(path)).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::IsADirectory => {
+            object_store::Error::NotFound { path: path.to_string(), source: error.into() }
+        }
+        _ => of_disk(error),
+    })
 }
 
 #[derive(Debug)]
@@ -154,22 +166,8 @@ impl ObjectStore for LocalDisk {
         Ok(Box::new(Upload { file, offset: 0 }))
     }
 
-    /// A whole file is read in one task, where `LocalFileSystem` takes two.
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        if options.head || options.range.is_some() {
-            return self.0.get_opts(path, options).await;
-        }
-        let location = path.clone();
-        let read = move || {
-            let (mut file, mut bytes) = (File::open(on_disk(&location))?, Vec::new());
-            file.read_to_end(&mut bytes)?;
-            Ok((described(location, &file.metadata()?)?, bytes))
-        };
-        // It also says which failures mean that there is no such file.
-        let Ok((meta, bytes)) = blocking(read).await else { return self.0.get_opts(path, options).await };
-        let range = 0..bytes.len() as u64;
-        let payload = GetResultPayload::Stream(stream::iter([Ok(bytes.into())]).boxed());
-        Ok(GetResult { payload, meta, range, attributes: Attributes::new() })
+        self.0.get_opts(path, options).await
     }
 
     fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {

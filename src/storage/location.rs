@@ -54,6 +54,10 @@ impl Location {
         &self.text[..self.key_start]
     }
 
+    pub fn is_local(&self) -> bool {
+        self.root() == "file:///"
+    }
+
     pub fn scheme(&self) -> &str {
         self.text.split(':').next().unwrap_or_default()
     }
@@ -99,7 +103,7 @@ impl Location {
 
     /// The same place with symbolic links followed, where it is local and exists.
     pub fn resolved(&self) -> Self {
-        let real = (self.root() == "file:///").then(|| std::fs::canonicalize(format!("/{}", self.key())));
+        let real = self.is_local().then(|| std::fs::canonicalize(format!("/{}", self.key())));
         match real.as_ref().and_then(|real| real.as_ref().ok()?.to_str()) {
             Some(real) => self.with_key(real.trim_start_matches('/')),
             None => self.clone(),

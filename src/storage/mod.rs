@@ -3,10 +3,10 @@
 mod cloud;
 mod local;
 mod location;
+mod read;
 mod upload;
 
 use std::collections::{BTreeMap, HashMap};
-use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -80,7 +80,7 @@ impl Storage {
         if let Some(client) = open.get(&key) {
             return Ok(client.clone());
         }
-        let client: Arc<dyn ObjectStore> = if location.root() == "file:///" {
+        let client: Arc<dyn ObjectStore> = if location.is_local() {
             Arc::new(local::LocalDisk::default())
         } else {
             let vended = key.1.and_then(|index| self.0.credentials.get(index)).map(|(_, vended)| vended);
@@ -92,26 +92,6 @@ impl Storage {
 
     fn locate(&self, location: &Location) -> Result<(Arc<dyn ObjectStore>, Path)> {
         Ok((self.client(location)?, object_path(location)?))
-    }
-
-    pub async fn read(&self, location: &Location) -> Result<Bytes> {
-        let (store, path) = self.locate(location)?;
-        let read = async { store.get(&path).await?.bytes().await };
-        read.await.map_err(failed("read", location))
-    }
-
-    /// Reads exactly these ranges; near ones share a request.
-    pub async fn read_ranges(&self, location: &Location, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let (store, path) = self.locate(location)?;
-        let parts = store.get_ranges(&path, ranges).await.map_err(failed("read", location))?;
-        if parts.iter().zip(ranges).any(|(part, range)| part.len() as u64 != range.end - range.start) {
-            return Err(err!(Corrupt, "{location} is truncated: it is shorter than its metadata says"));
-        }
-        Ok(parts)
-    }
-
-    pub async fn read_range(&self, location: &Location, range: Range<u64>) -> Result<Bytes> {
-        Ok(self.read_ranges(location, &[range]).await?.pop().unwrap_or_default())
     }
 
     pub async fn exists(&self, location: &Location) -> Result<bool> {

@@ -15,8 +15,8 @@ mod swap;
 use std::fmt;
 use std::sync::Arc;
 
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
+use futures::stream::BoxStream;
 
 pub use commit::Commit;
 pub use delete_index::{DeleteIndex, FileTask, applies_everywhere};
@@ -32,7 +32,10 @@ use crate::format::manifest_list::{self, ManifestFile, Seen};
 use crate::format::metadata::{MAIN, Metadata, Snapshot};
 use crate::storage::{Location, Storage};
 
-const READS_AT_ONCE: usize = 8;
+/// Manifests are read ahead up to about this size, within these counts. Decoded, they are many times as large.
+const AHEAD_BYTES: u64 = 1 << 20;
+const FEWEST_AHEAD: usize = 8;
+const MOST_AHEAD: usize = 64;
 
 #[derive(Debug, Clone)]
 pub struct Table {
@@ -41,6 +44,12 @@ pub struct Table {
     pub metadata: Arc<Metadata>,
     pub metadata_location: Option<String>,
     pub storage: Storage,
+}
+
+struct ManifestList {
+    path: String,
+    size_bytes: u64,
+    manifests: Vec<ManifestFile>,
 }
 
 impl fmt::Display for Table {
@@ -142,23 +151,23 @@ impl Table {
     }
 
     pub async fn manifests(&self, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
-        Ok(self.manifest_list(snapshot, None).await?.0)
+        let mut lists = self.manifest_lists(vec![snapshot.clone()], None);
+        Ok(lists.try_next().await?.map(|list| list.manifests).unwrap_or_default())
     }
 
-    /// With the list's own size.
-    async fn manifest_list(&self, snapshot: &Snapshot, seen: Option<Seen>) -> Result<(Vec<ManifestFile>, u64)> {
-        let id = snapshot.snapshot_id;
-        let path = snapshot.manifest_list.as_ref();
-        let path = path.ok_or_else(|| err!(Unsupported, "snapshot {id} has no manifest list"))?;
-        if snapshot.key_id.is_some() {
-            return Err(err!(Unsupported, "{path} is encrypted"));
-        }
-        let (file, snapshot) = (self.storage.read(&Location::parse(path)?).await?, snapshot.clone());
-        let manifests = tokio::task::spawn_blocking(move || {
-            manifest_list::read(&file, &snapshot, seen.as_ref()).map(|list| (list, file.len() as u64))
+    /// In order, and without the manifests that are in `seen`.
+    fn manifest_lists(&self, snapshots: Vec<Snapshot>, seen: Option<Seen>) -> BoxStream<'static, Result<ManifestList>> {
+        let locate = |snapshot: &Snapshot| match (&snapshot.manifest_list, &snapshot.key_id) {
+            (None, _) => Err(err!(Unsupported, "snapshot {} has no manifest list", snapshot.snapshot_id)),
+            (Some(path), Some(_)) => Err(err!(Unsupported, "{path} is encrypted")),
+            (Some(path), None) => Location::parse(path),
+        };
+        self.storage.read_each(snapshots, MOST_AHEAD, locate, move |snapshot, file| {
+            let manifests = manifest_list::read(&file, &snapshot, seen.as_ref());
+            let path = snapshot.manifest_list.unwrap_or_default();
+            let manifests = manifests.context(|| format!("manifest list {path}"))?;
+            Ok(ManifestList { path, size_bytes: file.len() as u64, manifests })
         })
-        .await?;
-        manifests.context(|| format!("manifest list {path}"))
     }
 
     /// The manifests of a branch's newest snapshot; none if it has no snapshot.
@@ -175,23 +184,18 @@ impl Table {
         manifests: Vec<ManifestFile>,
         detail: Detail,
     ) -> BoxStream<'static, Result<(ManifestFile, Vec<Entry>)>> {
-        let (storage, metadata) = (self.storage.clone(), self.metadata.clone());
-        let read = move |manifest: ManifestFile| {
-            let (storage, metadata) = (storage.clone(), metadata.clone());
-            async move {
-                if manifest.key_metadata.is_some() {
-                    return Err(err!(Unsupported, "{} is encrypted", manifest.path));
-                }
-                let file = storage.read(&Location::parse(&manifest.path)?).await?;
-                let decode = move || {
-                    let entries = manifest::read(&file, &manifest, &metadata, detail);
-                    let entries = entries.context(|| format!("manifest {}", manifest.path))?;
-                    Ok((manifest, entries))
-                };
-                tokio::task::spawn_blocking(decode).await?
-            }
+        let largest = manifests.iter().map(|manifest| manifest.length).max().unwrap_or(0);
+        let ahead = ((AHEAD_BYTES / largest.max(1)) as usize).clamp(FEWEST_AHEAD, MOST_AHEAD);
+        let locate = |manifest: &ManifestFile| match manifest.key_metadata {
+            Some(_) => Err(err!(Unsupported, "{} is encrypted", manifest.path)),
+            None => Location::parse(&manifest.path),
         };
-        stream::iter(manifests).map(read).buffered(READS_AT_ONCE).boxed()
+        let metadata = self.metadata.clone();
+        self.storage.read_each(manifests, ahead, locate, move |manifest, file| {
+            let entries = manifest::read(&file, &manifest, &metadata, detail);
+            let entries = entries.context(|| format!("manifest {}", manifest.path))?;
+            Ok((manifest, entries))
+        })
     }
 
     /// The delete files among `manifests`, and the manifests that hold data files.

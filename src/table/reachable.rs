@@ -5,9 +5,9 @@
 
 use std::collections::HashSet;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 
-use super::{READS_AT_ONCE, Table};
+use super::Table;
 use crate::error::Result;
 use crate::format::manifest::{Content, Detail};
 use crate::format::manifest_list::{ManifestFile, Seen};
@@ -61,14 +61,10 @@ pub async fn manifests_and_lists_of(
     seen: &Seen,
     mut listed: impl FnMut(&str, u64) -> Result<()>,
 ) -> Result<Vec<ManifestFile>> {
-    let read = |snapshot: Snapshot| async move {
-        table.manifest_list(&snapshot, Some(seen.clone())).await.map(|list| (snapshot.manifest_list, list))
-    };
-    let mut lists = stream::iter(snapshots).map(read).buffered(READS_AT_ONCE).boxed();
-    let mut manifests = Vec::new();
-    while let Some((path, (list, size_bytes))) = lists.try_next().await? {
-        listed(&path.unwrap_or_default(), size_bytes)?;
-        manifests.extend(list);
+    let (mut lists, mut manifests) = (table.manifest_lists(snapshots, Some(seen.clone())), Vec::new());
+    while let Some(list) = lists.try_next().await? {
+        listed(&list.path, list.size_bytes)?;
+        manifests.extend(list.manifests);
     }
     Ok(manifests)
 }

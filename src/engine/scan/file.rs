@@ -11,8 +11,8 @@ use parquet::file::reader::{ChunkReader, Length};
 
 use super::footer::{Footer, damaged};
 use super::{Scan, ScanFile};
-use crate::error::{Context, Result, err};
-use crate::storage::Location;
+use crate::error::{Context, Error, Result, err};
+use crate::format::manifest::DataFile;
 
 /// A file up to this size is fetched in one request. A larger one is read column by column.
 pub const WHOLE_FILE_BYTES: u64 = 16 << 20;
@@ -65,33 +65,46 @@ pub struct OpenFile {
     pub scan: Arc<Scan>,
     pub file: ScanFile,
     pub footer: Footer,
-    location: Location,
     whole: Option<Fetched>,
+}
+
+/// The length of the footer, with the file's last bytes, which give it.
+fn footer_bytes(tail: &[u8], file: &DataFile) -> Result<usize> {
+    let end = FooterTail::try_new(tail.last_chunk().ok_or_else(|| cut_short(file))?).context(|| damaged(file))?;
+    match end.is_encrypted_footer() {
+        true => Err(err!(Unsupported, "{} is encrypted", file.path)),
+        false => Ok(end.metadata_length() + FOOTER_SIZE),
+    }
+}
+
+fn cut_short(file: &DataFile) -> Error {
+    err!(Corrupt, "{}", damaged(file))
 }
 
 impl OpenFile {
     pub async fn open(scan: Arc<Scan>, file: ScanFile) -> Result<Arc<Self>> {
-        let described = &file.entry.file;
-        described.check_readable()?;
-        let (location, size_bytes, storage) =
-            (Location::parse(&described.path)?, described.size_bytes, &scan.table.storage);
-        let mut tail = match size_bytes {
-            ..=WHOLE_FILE_BYTES => storage.read(&location).await?,
-            _ => storage.read_range(&location, size_bytes - FOOTER_GUESS_BYTES..size_bytes).await?,
-        };
-        let whole: Option<Fetched> = (size_bytes <= WHOLE_FILE_BYTES).then(|| tail.clone().into());
-        let cut_short = || err!(Corrupt, "{}", damaged(described));
-        let end = FooterTail::try_new(tail.last_chunk().ok_or_else(cut_short)?).context(|| damaged(described))?;
-        if end.is_encrypted_footer() {
-            return Err(err!(Unsupported, "{location} is encrypted"));
+        let (location, size_bytes, storage) = (file.location()?, file.entry.file.size_bytes, &scan.table.storage);
+        if size_bytes <= WHOLE_FILE_BYTES {
+            let whole = storage.read(&location).await?;
+            return Self::of_whole(scan, file, whole);
         }
-        let footer_bytes = (end.metadata_length() + FOOTER_SIZE) as u64;
-        if whole.is_none() && footer_bytes > FOOTER_GUESS_BYTES {
+        let mut tail = storage.read_range(&location, size_bytes - FOOTER_GUESS_BYTES..size_bytes).await?;
+        let footer_bytes = footer_bytes(&tail, &file.entry.file)? as u64;
+        if footer_bytes > FOOTER_GUESS_BYTES {
             tail = storage.read_range(&location, size_bytes.saturating_sub(footer_bytes)..size_bytes).await?;
         }
-        let start = tail.len().checked_sub(footer_bytes as usize).ok_or_else(cut_short)?;
+        Self::of_tail(scan, file, &tail, None)
+    }
+
+    pub(super) fn of_whole(scan: Arc<Scan>, file: ScanFile, whole: Bytes) -> Result<Arc<Self>> {
+        Self::of_tail(scan, file, &whole, Some(whole.clone().into()))
+    }
+
+    fn of_tail(scan: Arc<Scan>, file: ScanFile, tail: &[u8], whole: Option<Fetched>) -> Result<Arc<Self>> {
+        let described = &file.entry.file;
+        let start = tail.len().checked_sub(footer_bytes(tail, described)?).ok_or_else(|| cut_short(described))?;
         let footer = scan.footers.decode(&tail[start..tail.len() - FOOTER_SIZE], described)?;
-        Ok(Arc::new(Self { scan, file, footer, location, whole }))
+        Ok(Arc::new(Self { scan, file, footer, whole }))
     }
 
     pub fn path(&self) -> &str {
@@ -104,9 +117,9 @@ impl OpenFile {
         }
         let size_bytes = self.file.entry.file.size_bytes;
         if ranges.iter().any(|range| range.end > size_bytes) {
-            return Err(err!(Corrupt, "the footer of {} points past its end", self.location));
+            return Err(err!(Corrupt, "the footer of {} points past its end", self.path()));
         }
-        let parts = self.scan.table.storage.read_ranges(&self.location, &ranges).await?;
+        let parts = self.scan.table.storage.read_ranges(&self.file.location()?, &ranges).await?;
         Ok(Fetched { size_bytes, parts: ranges.iter().map(|range| range.start).zip(parts).collect() })
     }
 }

@@ -24,9 +24,11 @@ pub use footer::is_large;
 pub use piece::Piece;
 
 use self::footer::Footers;
-use super::{Engine, Rows, spawn};
+use super::{Engine, Rows};
 use crate::error::{Context, Result, err};
 use crate::format::manifest::{DELETE_PATH_ID, DELETE_POSITION_ID, Entry};
+use crate::storage::Location;
+use crate::sync::spawn;
 use crate::table::Table;
 
 /// Files are opened ahead of their use, up to about this many bytes or this many files.
@@ -49,6 +51,12 @@ pub struct ScanFile {
 impl ScanFile {
     pub fn whole(entry: Arc<Entry>) -> Self {
         Self { entry, deleted: Arc::default() }
+    }
+
+    /// Fails if the file cannot be decoded.
+    fn location(&self) -> Result<Location> {
+        self.entry.file.check_readable()?;
+        Location::parse(&self.entry.file.path)
     }
 
     pub fn live_rows(&self) -> u64 {
@@ -109,9 +117,13 @@ impl Scan {
     }
 
     fn open_ahead(&self, files: Vec<ScanFile>, bytes: u64) -> BoxStream<'static, Result<Arc<OpenFile>>> {
-        let largest = files.iter().map(|file| file.entry.file.size_bytes.min(file::WHOLE_FILE_BYTES)).max();
-        let ahead = (bytes / largest.unwrap_or(1).max(1)).clamp(2, AHEAD_FILES) as usize;
+        let largest = files.iter().map(|file| file.entry.file.size_bytes).max().unwrap_or(0);
+        let ahead = (bytes / largest.clamp(1, file::WHOLE_FILE_BYTES)).clamp(2, AHEAD_FILES) as usize;
         let scan = Arc::new(self.clone());
+        if largest <= file::WHOLE_FILE_BYTES {
+            let open = move |file, whole| OpenFile::of_whole(scan.clone(), file, whole);
+            return self.table.storage.read_each(files, ahead, ScanFile::location, open);
+        }
         stream::iter(files).map(move |file| spawn(OpenFile::open(scan.clone(), file))).buffered(ahead).boxed()
     }
 

@@ -20,13 +20,14 @@ use super::output::{OutputFile, RowGroup};
 use super::units::{Cutter, Unit};
 use super::writer::{FileLimit, Writer};
 use super::{Rewrite, recode, splice};
+use crate::engine::acquire;
 use crate::engine::checksum::checksum;
 use crate::engine::scan::{Columns, OpenFile, Piece, ScanFile, is_large};
-use crate::engine::{acquire, spawn};
 use crate::error::{Result, err};
 use crate::format::manifest::{DataFile, Entry};
 use crate::format::partition::{Partition, PartitionField};
 use crate::format::value::Value;
+use crate::sync::spawn;
 use crate::table::{FileTask, paths};
 
 /// Where a group's rows go.

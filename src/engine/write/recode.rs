@@ -7,10 +7,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::encoder::Encoder;
 use super::layout::Layout;
 use super::output::RowGroup;
+use crate::engine::Engine;
 use crate::engine::pages::PageReader;
 use crate::engine::scan::{Columns, Fetched, Piece};
-use crate::engine::{Engine, spawn};
 use crate::error::Result;
+use crate::sync::spawn;
 
 const FETCHES_AT_ONCE: usize = 8;
 
