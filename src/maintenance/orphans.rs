@@ -21,6 +21,7 @@ use crate::format::metadata;
 use crate::format::value::strict_cast;
 use crate::storage::{ListedFile, Location};
 use crate::table::reachable::{BATCH_FILES, Candidates, FileKind, Sorted};
+use crate::table::sieve::Sieve;
 use crate::table::{Table, delete};
 
 const READS_AT_ONCE: usize = 8;
@@ -82,14 +83,17 @@ pub async fn run(
 ) -> Result<Removed> {
     let job = &worker.job;
     delete::check_gc_enabled(table)?;
-    job.progress(table, "orphans: listing files");
+    job.progress(table, "orphans: reading manifests");
     job.or_cancel(worker.neighbours.check_alone(table)).await?;
+    let sieve = job.or_cancel(async { Sieve::of(&table.reload().await?).await }).await?;
 
-    // A listing that is too long for one batch is taken again, a share of its files at a time.
-    let hasher = RandomState::new();
-    let mut listing = job.or_cancel(list(table, options, |_| true)).await?;
+    job.progress(table, "orphans: listing files");
+    let mut listing = job.or_cancel(list(table, options, |file| sieve.passes(file))).await?;
     job.or_cancel(check_metadata_files(table, std::mem::take(&mut listing.unknown_metadata))).await?;
-    let shares = if listing.old_files > BATCH_FILES { (2 * listing.old_files / BATCH_FILES) as u64 } else { 1 };
+    let is_sifted = listing.candidates.len() < BATCH_FILES && sieve.vouch_for(&mut listing.candidates);
+    // Otherwise every old file is a candidate, and the listing is taken again, a share of its files at a time.
+    let fits = is_sifted || listing.old_files <= BATCH_FILES;
+    let (hasher, shares) = (RandomState::new(), if fits { 1 } else { (2 * listing.old_files / BATCH_FILES) as u64 });
     let mut report = Removed {
         dry_run: options.dry_run,
         older_than_ms: options.older_than_ms,
@@ -97,10 +101,11 @@ pub async fn run(
         ..Default::default()
     };
     for share in (0..shares).filter(|_| listing.old_files > 0).collect::<Vec<_>>() {
-        if shares > 1 {
+        if !is_sifted {
+            drop(listing);
             listing = job.or_cancel(list(table, options, |file| hasher.hash_one(file) % shares == share)).await?;
         }
-        job.progress(table, "orphans: reading manifests");
+        job.progress(table, "orphans: checking the files found");
         let mut candidates = std::mem::take(&mut listing.candidates);
         job.or_cancel(spare_pending(table, std::mem::take(&mut listing.flink_manifests), &mut candidates)).await?;
         let sorted = match options.dry_run {
@@ -150,7 +155,7 @@ struct Listing {
     flink_manifests: Vec<Location>,
 }
 
-async fn list(table: &Table, options: &Options, in_share: impl Fn(&Location) -> bool) -> Result<Listing> {
+async fn list(table: &Table, options: &Options, is_candidate: impl Fn(&Location) -> bool) -> Result<Listing> {
     let (metadata, home) = (&table.metadata, table.location()?);
     let logged: HashSet<Location> = table.versions().map(|path| Location::parse(path)).collect::<Result<_>>()?;
     let streams = keeps_checkpoints(metadata)?;
@@ -179,9 +184,9 @@ async fn list(table: &Table, options: &Options, in_share: impl Fn(&Location) -> 
         let old = (1..options.older_than_ms).contains(&modified_ms);
         let wanted = options.within.as_ref().is_none_or(|folder| folder.contains(&location))
             && options.among.as_ref().is_none_or(|files| files.contains(&location));
-        if old && wanted && !hidden && !path.is_empty() && name != "version-hint.text" && in_share(&location) {
+        if old && wanted && !hidden && !path.is_empty() && name != "version-hint.text" {
             listing.old_files += 1;
-            if listing.candidates.len() < BATCH_FILES {
+            if listing.candidates.len() < BATCH_FILES && is_candidate(&location) {
                 listing.candidates.add(location, FileKind::Orphan, size_bytes);
             }
         }

@@ -9,6 +9,7 @@ mod neighbours;
 pub mod partitions;
 pub mod paths;
 pub mod reachable;
+pub mod sieve;
 mod snapshot;
 mod swap;
 

@@ -69,6 +69,43 @@ pub async fn manifests_and_lists_of(
     Ok(manifests)
 }
 
+/// The snapshots and manifests that have been read. They never change, so none is read again.
+#[derive(Debug, Default)]
+pub(super) struct Walk {
+    snapshots: HashSet<i64>,
+    manifests: Seen,
+}
+
+impl Walk {
+    /// `reached` is given the path of all that `table` reaches, except through the snapshots in `expiring`.
+    pub(super) async fn visit(
+        &mut self,
+        table: &Table,
+        expiring: &HashSet<i64>,
+        mut reached: impl FnMut(&str) -> Result<()>,
+    ) -> Result<()> {
+        let metadata = &table.metadata;
+        let statistics = metadata.statistics_files().filter(|file| !expiring.contains(&file.snapshot_id));
+        for path in statistics.map(|file| &file.statistics_path).chain(table.versions()) {
+            reached(path)?;
+        }
+        let mut snapshots = Vec::new();
+        for snapshot in &metadata.snapshots {
+            if !expiring.contains(&snapshot.snapshot_id) && self.snapshots.insert(snapshot.snapshot_id) {
+                snapshot.manifest_list.iter().try_for_each(|path| reached(path))?;
+                snapshots.push(snapshot.clone());
+            }
+        }
+        let manifests = manifests_of(table, snapshots, &self.manifests).await?;
+        let mut read = table.entries(manifests, Detail::Paths);
+        while let Some((manifest, entries)) = read.try_next().await? {
+            reached(&manifest.path)?;
+            entries.iter().try_for_each(|entry| reached(&entry.file.path))?;
+        }
+        Ok(())
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Candidates {
     /// None once the file has proved reachable.
@@ -76,20 +113,23 @@ pub struct Candidates {
     names: hashbrown::HashSet<String>,
     /// Reachable files that are no candidate, but have the name of one.
     namesakes: HashSet<Location>,
-    seen_snapshots: HashSet<i64>,
-    seen_manifests: Seen,
+    pub(super) walk: Walk,
 }
 
 impl Candidates {
     /// Every candidate is added before any is spared.
     pub fn add(&mut self, location: Location, kind: FileKind, size_bytes: u64) {
-        debug_assert!(self.seen_snapshots.is_empty());
+        debug_assert!(self.walk.snapshots.is_empty());
         self.names.insert(location.name().to_owned());
         self.files.insert(location, Some((kind, size_bytes)));
     }
 
     pub fn len(&self) -> usize {
         self.files.len()
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().map(String::as_str)
     }
 
     pub fn spare(&mut self, path: &str) -> Result<()> {
@@ -103,26 +143,10 @@ impl Candidates {
     }
 
     /// Spares all that `table` reaches, except through the snapshots in `expiring`.
-    /// Snapshots and manifests never change, so those seen by an earlier call are not read again.
     pub async fn spare_reachable(&mut self, table: &Table, expiring: &HashSet<i64>) -> Result<()> {
-        let metadata = &table.metadata;
-        let statistics = metadata.statistics_files().filter(|file| !expiring.contains(&file.snapshot_id));
-        for path in statistics.map(|file| &file.statistics_path).chain(table.versions()) {
-            self.spare(path)?;
-        }
-        let mut snapshots = Vec::new();
-        for snapshot in &metadata.snapshots {
-            if !expiring.contains(&snapshot.snapshot_id) && self.seen_snapshots.insert(snapshot.snapshot_id) {
-                snapshot.manifest_list.iter().try_for_each(|path| self.spare(path))?;
-                snapshots.push(snapshot.clone());
-            }
-        }
-        let manifests = manifests_of(table, snapshots, &self.seen_manifests).await?;
-        let mut read = table.entries(manifests, Detail::Paths);
-        while let Some((manifest, entries)) = read.try_next().await? {
-            self.spare(&manifest.path)?;
-            entries.iter().try_for_each(|entry| self.spare(&entry.file.path))?;
-        }
+        let mut walk = std::mem::take(&mut self.walk);
+        walk.visit(table, expiring, |path| self.spare(path)).await?;
+        self.walk = walk;
         Ok(())
     }
 

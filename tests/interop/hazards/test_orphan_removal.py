@@ -66,6 +66,20 @@ def test_a_live_key_under_an_unknown_root_is_kept_and_reported(lake, root):
     assert "kept 1 file" in details
 
 
+def test_an_orphan_with_the_name_of_a_live_file_goes_and_the_live_file_stays(lake):
+    table = lake.create()
+    table.insert("(1, 'v')")
+    live = table.on_disk()
+    (data_file,) = table.on_disk("data")
+    table.stray(f"data/elsewhere/{data_file.name}")
+    table.stray()
+
+    with unchanged(table):
+        table.optimize("orphans")
+
+    assert table.on_disk() == live
+
+
 @pytest.mark.parametrize("place", ["lake", "s3_lake"])
 def test_escapes_in_partition_folders_are_literal_text(request, place):
     table = request.getfixturevalue(place).create("id int, `p#1` string", partitioned_by="`p#1`")
