@@ -119,7 +119,7 @@ def _ten_times(workload: Workload, ours: Measurement, large: Measurement) -> lis
 def _notes(measured: list[tuple[str, Measurement]], scale_factor: float) -> list[str]:
     if not measured:
         return []
-    runs = {str(len(m.seconds)) for _, m in measured if m.seconds and not m.is_cut_short}
+    runs = {str(len(m.seconds)) for e, m in measured if m.seconds and not m.is_cut_short and e != TEN_TIMES}
     versions = {f"{engine} {m.version}" for engine, m in measured if engine != TEN_TIMES}
     starts = [m.started for _, m in measured]
     cut_short = ["† One warm run only, since it was clearly the slower peer."]
@@ -141,8 +141,8 @@ def _time(measured: Measurement | None) -> str:
         return f"**failed**: {measured.failure[:80].replace('|', '/')}"
     median, seconds = measured.median_seconds, measured.seconds
     digits = 3 if median < 0.2 else 2 if median < 10 else 1
-    spread = " †" if measured.is_cut_short else f" ({min(seconds):.{digits}f}–{max(seconds):.{digits}f})"
-    return f"{median:.{digits}f} s{spread}"
+    spread = f" ({min(seconds):.{digits}f}–{max(seconds):.{digits}f})" if len(seconds) > 1 else ""
+    return f"{median:.{digits}f} s{' †' if measured.is_cut_short else spread}"
 
 
 def _memory(workload: Workload, measured: Measurement) -> str:
