@@ -90,7 +90,7 @@ pub async fn run(
     job.progress(table, "orphans: listing files");
     let mut listing = job.or_cancel(list(table, options, |file| sieve.passes(file))).await?;
     job.or_cancel(check_metadata_files(table, std::mem::take(&mut listing.unknown_metadata))).await?;
-    let is_sifted = listing.candidates.len() < BATCH_FILES && sieve.vouch_for(&mut listing.candidates);
+    let is_sifted = sieve.vouch_for(&mut listing.candidates) && listing.candidates.len() < BATCH_FILES;
     // Otherwise every old file is a candidate, and the listing is taken again, a share of its files at a time.
     let fits = is_sifted || listing.old_files <= BATCH_FILES;
     let (hasher, shares) = (RandomState::new(), if fits { 1 } else { (2 * listing.old_files / BATCH_FILES) as u64 });
