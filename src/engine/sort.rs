@@ -10,7 +10,7 @@ use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 
-use super::swap::{Budget, Space, size_of_rows, sort, sort_lot};
+use super::swap::{Budget, RUN_BYTES, Space, size_of_rows, sort, sort_lot};
 use super::{Engine, Rows, acquire};
 use crate::error::Result;
 use crate::sync::spawn;
@@ -58,8 +58,11 @@ impl Engine {
         let turn = acquire(&self.memory_shares).await?;
         let limit_bytes = self.swap.settings.memory_bytes().min(self.most_sort_bytes);
         let lots = lots(rows, LOT_BYTES.min(limit_bytes / LEAST_LOTS)).map_ok(start).try_buffered(self.cores);
-        let sorted = self.computed(sort(lots.boxed(), schema, order, Budget::new(space, limit_bytes)));
-        Ok(ahead(sorted).map(move |batch| (batch, &turn).0).boxed())
+        // While one core writes a run, the others sort the next one's lots, in room that is taken from the limit.
+        let lots_ahead = RUN_BYTES.min(limit_bytes / LEAST_LOTS) / LOT_BYTES;
+        let budget = Budget::new(space, limit_bytes - lots_ahead * LOT_BYTES);
+        let sorted = self.computed(sort(ahead(lots.boxed(), lots_ahead.max(1)), schema, order, budget));
+        Ok(ahead(sorted, BATCHES_AHEAD).map(move |batch| (batch, &turn).0).boxed())
     }
 }
 
@@ -77,9 +80,9 @@ fn lots(rows: Rows, bytes: usize) -> impl Stream<Item = Result<Vec<RecordBatch>>
     })
 }
 
-/// The same rows, made while the last ones are being written.
-fn ahead(mut rows: Rows) -> Rows {
-    let (sender, mut receiver) = mpsc::channel(BATCHES_AHEAD);
+/// The same rows, made while the last ones are being used.
+fn ahead(mut rows: Rows, batches: usize) -> Rows {
+    let (sender, mut receiver) = mpsc::channel(batches);
     let made = spawn(async move {
         while let Some(batch) = rows.try_next().await?
             && sender.send(Ok(batch)).await.is_ok()

@@ -44,8 +44,17 @@ impl Budget {
             && (self.held_bytes <= SURE_BYTES || by_all <= self.space.swap.shared_bytes() / 2)
     }
 
+    pub fn held_bytes(&self) -> usize {
+        self.held_bytes
+    }
+
+    pub fn release_some(&mut self, bytes: usize) {
+        self.held_bytes -= bytes;
+        self.space.swap.usage.memory_bytes.fetch_sub(bytes, Relaxed);
+    }
+
     pub fn release(&mut self) {
-        self.space.swap.usage.memory_bytes.fetch_sub(std::mem::take(&mut self.held_bytes), Relaxed);
+        self.release_some(self.held_bytes);
     }
 
     /// Where DataFusion's own operator runs.

@@ -4,7 +4,7 @@
 //! hash join has none at all. So it is off, and its operators run here on as many rows as fit.
 
 mod exec;
-mod file;
+pub(super) mod file;
 mod grace;
 mod memory;
 mod order;
@@ -17,7 +17,7 @@ pub use exec::SwapRule;
 pub use file::{Space, SwapFile, Usage, remove_leftovers};
 pub use memory::{Budget, runtime};
 pub use run::size_of_rows;
-pub use sort::{sort, sort_lot};
+pub use sort::{RUN_BYTES, sort, sort_lot};
 
 use crate::config::SwapConfig;
 use crate::error::Result;
@@ -32,7 +32,7 @@ pub struct Swap {
     pub settings: SwapConfig,
     pub usage: Arc<Usage>,
     /// The most that an administrator has allowed an operator. A session's own setting does not raise it.
-    granted_bytes: usize,
+    pub(super) granted_bytes: usize,
     /// Whether a table's property has set something.
     pub overridden: bool,
 }

@@ -84,7 +84,7 @@ impl Run {
         let step = rows.num_rows().div_ceil(blocks).max(1);
         for start in (0..rows.num_rows()).step_by(step) {
             let part = rows.slice(start, step.min(rows.num_rows() - start));
-            let mut writer = StreamWriter::try_new(Vec::new(), &self.schema)?;
+            let mut writer = StreamWriter::try_new(Vec::with_capacity(self.block_bytes), &self.schema)?;
             writer.write(&without_unused_text(&part)?)?;
             match writer.into_inner()? {
                 block if block.len() > self.block_bytes && part.num_rows() > 1 => self.write(&part, 2)?,
