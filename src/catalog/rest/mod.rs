@@ -259,9 +259,12 @@ impl Catalog for RestCatalog {
     async fn survey(&self) -> Result<Vec<Footprint>> {
         let footprint = |name: TableName| async move {
             let table = match self.fetch(&name).await {
+                // It is gone, or not ours to see, or no Iceberg table.
+                Err(error) if matches!(error.kind, Kind::NoTable | Kind::NoFile | Kind::Denied | Kind::BadValue) => {
+                    None
+                }
                 // A catalog that fails hides where a healthy table writes. It has no pointer to fall back on.
-                Err(error) if error.kind == Kind::Service => return Err(error).context(|| name.to_string()),
-                table => table.ok(),
+                table => Some(table.context(|| name.to_string())?),
             };
             let pointer = table.as_ref().and_then(|table| table.metadata_location.as_deref());
             Ok(Footprint::new(&self.config.catalog, name, table.as_ref().map(|table| &table.metadata), pointer))
