@@ -315,12 +315,23 @@ impl Metadata {
     }
 
     /// The folder that a property such as `write.data.path` names.
-    pub fn folder(&self, property: &str) -> Option<&str> {
-        self.properties.get(property).map(|path| path.trim_end_matches('/'))
+    pub fn folder(&self, property: &str) -> Option<String> {
+        self.properties.get(property).map(|path| without_empty_segments(path))
+    }
+
+    /// The table's location, as the paths of new files spell it.
+    pub fn home(&self) -> String {
+        without_empty_segments(&self.location)
     }
 
     pub fn metadata_folder(&self) -> String {
-        let default = || format!("{}/metadata", self.location.trim_end_matches('/'));
-        self.folder("write.metadata.path").map_or_else(default, str::to_owned)
+        self.folder("write.metadata.path").unwrap_or_else(|| format!("{}/metadata", self.home()))
     }
+}
+
+/// No key is written with an empty segment, so no path may name one.
+fn without_empty_segments(folder: &str) -> String {
+    let (start, key) = folder.split_at(folder.find("://").map_or(0, |at| at + "://".len()));
+    let segments = key.split('/').enumerate().filter(|(place, segment)| *place == 0 || !segment.is_empty());
+    start.to_owned() + &segments.map(|(_, segment)| segment).collect::<Vec<_>>().join("/")
 }

@@ -9,12 +9,12 @@ use crate::format::value::Value;
 const FOLDER_NAME_BYTES: usize = 200;
 
 pub fn new_data_file(metadata: &Metadata, spec_id: i32, partition: &Partition) -> Result<String> {
-    let (spec, location) = (metadata.spec(spec_id)?, metadata.location.trim_end_matches('/'));
+    let (spec, location) = (metadata.spec(spec_id)?, metadata.home());
     let hashed = metadata.property("write.object-storage.enabled")?.unwrap_or(false);
     let root = (metadata.folder("write.data.path"))
         .or(metadata.folder("write.object-storage.path").filter(|_| hashed))
         .or(metadata.folder("write.folder-storage.path"));
-    let root = root.map_or_else(|| format!("{location}/data"), str::to_owned);
+    let root = root.unwrap_or_else(|| format!("{location}/data"));
 
     let mut path = Vec::new();
     if !spec.is_unpartitioned()
@@ -33,7 +33,7 @@ pub fn new_data_file(metadata: &Metadata, spec_id: i32, partition: &Partition) -
     let bits = format!("{:020b}", murmur3::murmur3_32(&mut path.as_bytes(), 0)? & 0xf_ffff);
     let hash = [&bits[..4], &bits[4..8], &bits[8..12], &bits[12..]].join("/");
     // A folder that tables share also names the table.
-    let mut owner: Vec<&str> = location.rsplit('/').take(if root.starts_with(location) { 0 } else { 2 }).collect();
+    let mut owner: Vec<&str> = location.rsplit('/').take(if root.starts_with(&location) { 0 } else { 2 }).collect();
     owner.reverse();
     Ok([&[root.as_str(), &hash], &owner[..], &[&path]].concat().join("/"))
 }

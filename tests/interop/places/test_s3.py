@@ -38,6 +38,18 @@ def server(serve, lake_source, s3_properties):
     return serve(lake_source(s3_properties))
 
 
+def test_new_files_are_named_as_they_are_stored_when_a_folder_has_a_double_slash(server, s3_catalog, bucket):
+    orders = Neglected.create(s3_catalog)
+    folders = {f"write.{kind}.path": f"s3://{bucket}//new//{kind}//" for kind in ("data", "metadata")}
+    sets = ", ".join(f"'{name}' = '{folder}'" for name, folder in folders.items())
+    server.sql(f"ALTER TABLE {CATALOG}.sales.orders SET TBLPROPERTIES ({sets})")
+
+    assert_succeeded(maintain(server))
+
+    orders.assert_rows_intact()
+    assert orders.table.current_snapshot().manifest_list.startswith(f"s3://{bucket}/new/metadata/snap-")
+
+
 @pytest.mark.parametrize("scheme", ["s3", "s3a"])
 def test_all_five_operations_run(server, s3_catalog, bucket, scheme):
     orders = Neglected.create(s3_catalog, location=f"{scheme}://{bucket}/orders")
