@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Event, Job};
-use crate::error::{Result, err};
+use crate::error::{Kind, Result, err};
 use crate::state::State;
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
@@ -69,7 +69,9 @@ impl Claim {
         released.cancel();
         renewal.await?;
         match outcome {
-            Err(_) if leased.cancel.is_cancelled() && !job.cancel.is_cancelled() => {
+            Err(error)
+                if error.kind == Kind::Cancelled && leased.cancel.is_cancelled() && !job.cancel.is_cancelled() =>
+            {
                 Err(err!(Conflict, "the table's lease ran out, and another job took it"))
             }
             outcome => outcome,
