@@ -42,8 +42,8 @@ impl Policy {
         Retention { least_age_ms: Some(self.snapshot_retention_days * DAY_MS), ..Retention::routine() }
     }
 
-    fn operation(&self, name: &str, now_ms: i64) -> Operation {
-        match name {
+    fn operation(&self, name: &str, now_ms: i64) -> Option<Operation> {
+        Some(match name {
             "compact" => Operation::Compact(Box::new(compact::Options {
                 selection: Selection::Tiered,
                 max_input_bytes: self.max_rewrite_mb_per_run.map_or(u64::MAX, |mb| mb.unsigned_abs() << 20),
@@ -52,11 +52,12 @@ impl Policy {
             "manifests" => Operation::Manifests,
             "stats" => Operation::Stats,
             "snapshots" => Operation::Snapshots(self.retention()),
-            _ => Operation::Orphans(orphans::Options {
+            "orphans" => Operation::Orphans(orphans::Options {
                 older_than_ms: now_ms - self.orphan_retention_days * DAY_MS,
                 ..Default::default()
             }),
-        }
+            _ => return None,
+        })
     }
 }
 
@@ -81,9 +82,11 @@ impl Notes {
         let time = |name: &str| match name {
             "snapshots" => metadata.is_none_or(expires).then_some(self.expired_ms + every_ms),
             "orphans" => Some(self.orphans_ms + DAY_MS),
-            _ => {
+            "compact" | "manifests" | "stats" => {
                 metadata.is_none_or(|metadata| self.has_changed(policy, metadata)).then_some(self.merged_ms + every_ms)
             }
+            // A newer server has stored it.
+            _ => None,
         };
         policy
             .operations
@@ -99,7 +102,7 @@ impl Notes {
 
     pub(super) fn due(&self, policy: &Policy, metadata: Option<&Metadata>, now_ms: i64) -> Vec<Operation> {
         let due = self.times(policy, metadata, now_ms).into_iter().filter(|(_, ms)| *ms <= now_ms);
-        due.map(|(name, _)| policy.operation(name, now_ms)).collect()
+        due.filter_map(|(name, _)| policy.operation(name, now_ms)).collect()
     }
 
     /// After a run that began at `start_ms` on the snapshot `head`. A failure leaves its operations due, after a wait.
@@ -130,5 +133,16 @@ impl Notes {
             }
         }
         Self { retry_ms: 0, failures_in_a_row: 0, last_error: None, ..self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_operation_that_only_a_newer_server_knows_is_never_due() {
+        let policy = Policy { operations: vec!["stats".to_owned(), "reindex".to_owned()], ..Default::default() };
+        assert!(matches!(Notes::default().due(&policy, None, 100 * DAY_MS)[..], [Operation::Stats]));
     }
 }
