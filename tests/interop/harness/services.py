@@ -1,6 +1,7 @@
 """Real servers that tests run against. Each is a context manager, on a free port of 127.0.0.1."""
 
 import base64
+import itertools
 import os
 import pwd
 import shutil
@@ -22,11 +23,18 @@ from harness.tools import cache, program
 
 START_TIMEOUT_SECONDS = 120
 STOP_TIMEOUT_SECONDS = 30
+# Below those that Linux hands out for port 0, so that no other socket takes one before its server starts.
+_PORTS = itertools.cycle(range(20_000 + os.getpid() % 10_000, 32_000))
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    return next(port for port in _PORTS if not is_listening(f"127.0.0.1:{port}"))
+
+
+def is_listening(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    with socket.socket() as client:
+        return client.connect_ex((host, int(port))) == 0
 
 
 def _memory_folder() -> str | None:
