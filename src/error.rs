@@ -5,10 +5,11 @@ use std::fmt::Display;
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
+use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Syntax,
     BadQuery,
@@ -51,7 +52,7 @@ pub enum Kind {
     /// A setting that is not a session's to change.
     FixedSetting,
     Config,
-    /// A catalog or the state database did not answer as it should.
+    /// A catalog, a cluster or the state database did not answer as it should.
     Service,
     Io,
     NoFile,
@@ -106,7 +107,7 @@ impl Kind {
     }
 }
 
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Debug, Clone, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     pub kind: Kind,
@@ -256,6 +257,10 @@ impl From<DataFusionError> for Error {
 
 impl From<Error> for DataFusionError {
     fn from(error: Error) -> Self {
-        Self::External(Box::new(error))
+        match error.kind {
+            // Ballista gives a task that ends in this error to another executor.
+            Kind::Stopping => Self::IoError(std::io::Error::other(error)),
+            _ => Self::External(Box::new(error)),
+        }
     }
 }

@@ -13,6 +13,7 @@ use crate::catalog::{Source, Sources, TableName};
 use crate::clock::{Clock, DAY_MS};
 use crate::config::{Config, EMBEDDED_CATALOG, SwapConfig};
 use crate::engine::Engine;
+use crate::engine::cluster::ClusterUrl;
 use crate::engine::swap::remove_leftovers;
 use crate::error::{Context, Result, err};
 use crate::job::{Job, Jobs, Leases};
@@ -34,10 +35,12 @@ impl Document for Stored {
     const KIND: &str = "setting";
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ResourceGroup {
     pub threads: NonZeroU32,
     pub memory_mb: NonZeroU32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_url: Option<ClusterUrl>,
 }
 
 impl Document for ResourceGroup {
@@ -81,6 +84,7 @@ impl Services {
             default_group: ResourceGroup {
                 threads: NonZeroU32::new(engine.cores as u32).unwrap_or(NonZeroU32::MIN),
                 memory_mb: config.memory_mb,
+                cluster_url: None,
             },
             leases: Leases { state: state.clone(), term: Duration::from_secs(config.lease_seconds.get().into()) },
             jobs: Jobs::default(),
@@ -150,9 +154,11 @@ impl Services {
                     err!(NoObject, "the resource group {name:?} does not exist")
                         .hint("SELECT * FROM system.resource_groups lists them.")
                 })?;
-                let bounded =
-                    || self.engine.bounded(found.threads.get() as usize, (found.memory_mb.get() as usize) << 20);
-                lock(&self.groups).entry((name.to_owned(), found)).or_insert_with(bounded).clone()
+                let bounded = |(_, group): &(String, ResourceGroup)| {
+                    let memory_bytes = (group.memory_mb.get() as usize) << 20;
+                    self.engine.bounded(group.threads.get() as usize, memory_bytes, group.cluster_url.clone())
+                };
+                lock(&self.groups).entry((name.to_owned(), found)).or_insert_with_key(bounded).clone()
             }
         };
         let system = self.swap();

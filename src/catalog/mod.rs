@@ -97,6 +97,12 @@ pub trait Catalog: Send + Sync {
 
     async fn load(&self, name: &TableName) -> Result<Stored>;
 
+    /// What reaches a table's files.
+    #[cfg(feature = "cluster")]
+    async fn storage(&self, name: &TableName) -> Result<Storage> {
+        Ok(self.load(name).await?.storage)
+    }
+
     /// Sends the change exactly once.
     async fn commit(&self, base: Base<'_>, change: &Change, now_ms: i64) -> CommitOutcome;
 

@@ -200,6 +200,11 @@ impl Catalog for SqlCatalog {
         Ok(())
     }
 
+    #[cfg(feature = "cluster")]
+    async fn storage(&self, _: &TableName) -> Result<Storage> {
+        Ok(self.storage.clone())
+    }
+
     async fn load(&self, name: &TableName) -> Result<Stored> {
         let rows = self.pointers(THIS_TABLE, vec![self.name.clone(), name.schema(), name.name.clone()]).await?;
         let row = rows.into_iter().find(|row| row.is_table);

@@ -1,6 +1,7 @@
 //! The command line: flags, exit codes and terminal output.
 
 mod check;
+mod cluster;
 mod demo;
 mod demo_lake;
 mod run;
@@ -43,6 +44,10 @@ enum Command {
     Check(Place),
     /// Build a fragmented lake, maintain it over the wire, and show before and after
     Demo(demo::Demo),
+    /// Run a cluster's scheduler, which hands rewrites to executors
+    Scheduler(cluster::Scheduler),
+    /// Rewrite data files for a cluster
+    Executor(cluster::Executor),
 }
 
 #[derive(Args)]
@@ -64,14 +69,17 @@ impl Place {
 /// Runs the `icewright` command with this process's arguments.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let level = if matches!(command, Command::Serve(_)) { "icewright=info" } else { "icewright=warn" };
+    let (level, place) = match &command {
+        Command::Serve(serve) => ("icewright=info", Some(&serve.place)),
+        Command::Scheduler(_) => ("icewright=info,ballista=warn", None),
+        Command::Executor(executor) => ("icewright=info,ballista=warn", Some(&executor.place)),
+        _ => ("icewright=warn", None),
+    };
     let filter = EnvFilter::try_from_env("ICEWRIGHT_LOG").unwrap_or_else(|_| level.into());
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
     // A config that does not load is reported by the command itself.
-    match &command {
-        Command::Serve(serve) if serve.place.load().is_ok_and(|config| config.log_format == LogFormat::Json) => {
-            log.json().flatten_event(true).init()
-        }
+    match place.and_then(|place| place.load().ok()).map(|config| config.log_format) {
+        Some(LogFormat::Json) => log.json().flatten_event(true).init(),
         _ => log.with_ansi(std::io::stderr().is_terminal()).init(),
     }
 
@@ -81,6 +89,12 @@ pub fn main() -> ExitCode {
             Command::Run(run) => run.run().await,
             Command::Check(place) => check::run(&place.load()?).await,
             Command::Demo(demo) => demo.run().await,
+            #[cfg(feature = "cluster")]
+            Command::Scheduler(scheduler) => scheduler.run().await,
+            #[cfg(feature = "cluster")]
+            Command::Executor(executor) => executor.run().await,
+            #[cfg(not(feature = "cluster"))]
+            Command::Scheduler(_) | Command::Executor(_) => Err(crate::engine::cluster::absent()),
         }
     };
     let succeeded = || -> Result<bool> {

@@ -12,6 +12,7 @@ use arrow::array::{
 };
 use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
 use iceberg::spec::{NestedField, PrimitiveType, Type};
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use uuid::Uuid;
 
 use crate::error::{Context, Result, err};
@@ -25,6 +26,10 @@ pub fn uuid_field(name: &str, nullable: bool) -> Field {
 }
 
 /// A cast to text keeps the mark, and gives another string type.
+pub fn field_id(field: &Field) -> Option<i32> {
+    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
+}
+
 pub fn is_uuid(field: &Field) -> bool {
     *field.data_type() == DataType::Utf8 && field.metadata().contains_key(UUID_MARK)
 }

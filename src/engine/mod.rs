@@ -1,6 +1,7 @@
 //! Everything that touches rows: scans, rewrites, sketches, and DataFusion's view of the tables.
 
 mod checksum;
+pub mod cluster;
 mod computed;
 pub mod convert;
 mod function;
@@ -34,6 +35,7 @@ pub use provider::Provider;
 pub use prune::{Condition, FileFilter};
 pub use query::Environment;
 
+use self::cluster::{Cluster, ClusterUrl};
 use self::swap::{Swap, SwapRule};
 use crate::config::SwapConfig;
 use crate::error::{Result, err};
@@ -55,6 +57,8 @@ pub struct Engine {
     share_bytes: usize,
     most_sort_bytes: usize,
     pub swap: Swap,
+    /// Where its data files are rewritten, if not here.
+    pub cluster: Option<Cluster>,
     state: Arc<SessionState>,
 }
 
@@ -81,13 +85,14 @@ impl Engine {
     fn of(cores: usize, memory_bytes: usize, swap: Swap, state: Arc<SessionState>) -> Self {
         let [threads, row_groups, memory_shares] =
             [cores, cores.max(2), MEMORY_SHARES].map(|permits| Arc::new(Semaphore::new(permits)));
-        let share_bytes = memory_bytes / MEMORY_SHARES;
-        Self { cores, threads, row_groups, memory_shares, share_bytes, most_sort_bytes: share_bytes, swap, state }
+        let [share_bytes, most_sort_bytes] = [memory_bytes / MEMORY_SHARES; 2];
+        Self { cores, threads, row_groups, memory_shares, share_bytes, most_sort_bytes, swap, cluster: None, state }
     }
 
     /// That of another resource group.
-    pub fn bounded(&self, threads: usize, memory_bytes: usize) -> Self {
-        Self::of(threads.min(self.cores), memory_bytes, self.swap.clone(), self.state.clone())
+    pub fn bounded(&self, threads: usize, memory_bytes: usize, scheduler: Option<ClusterUrl>) -> Self {
+        let cluster = scheduler.map(|url| Cluster::new(url, threads));
+        Self { cluster, ..Self::of(threads.min(self.cores), memory_bytes, self.swap.clone(), self.state.clone()) }
     }
 
     pub fn with_swap(&self, swap: Swap) -> Self {

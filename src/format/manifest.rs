@@ -14,8 +14,8 @@ use super::value::Value;
 use crate::error::{Result, err};
 
 /// The columns of a position delete file.
-pub const DELETE_PATH_ID: i32 = 2_147_483_546;
-pub const DELETE_POSITION_ID: i32 = 2_147_483_545;
+pub const DELETE_PATH_ID: i32 = iceberg::metadata_columns::RESERVED_FIELD_ID_DELETE_FILE_PATH;
+pub const DELETE_POSITION_ID: i32 = iceberg::metadata_columns::RESERVED_FIELD_ID_DELETE_FILE_POS;
 /// v1 requires a block size, which nothing reads.
 const V1_BLOCK_BYTES: i64 = 64 << 20;
 
@@ -139,6 +139,11 @@ impl DataFile {
 
     pub fn key(&self) -> FileKey {
         (self.path.clone(), self.content_offset)
+    }
+
+    /// A deletion vector counts for its own part of a file.
+    pub fn content_bytes(&self) -> u64 {
+        self.content_size.unwrap_or(self.size_bytes)
     }
 
     pub fn is_deletion_vector(&self) -> bool {

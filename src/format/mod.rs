@@ -8,6 +8,7 @@ mod manifest_schema;
 pub mod metadata;
 pub mod metrics;
 pub mod partition;
+pub mod portable;
 pub mod puffin;
 pub mod schema;
 pub mod sort_order;

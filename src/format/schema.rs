@@ -8,8 +8,8 @@ use serde_json::Value as Json;
 
 use crate::error::{Context, Result, err};
 
-pub const ROW_ID: i32 = 2_147_483_540;
-pub const LAST_UPDATED_ID: i32 = 2_147_483_539;
+pub const ROW_ID: i32 = iceberg::metadata_columns::RESERVED_FIELD_ID_ROW_ID;
+pub const LAST_UPDATED_ID: i32 = iceberg::metadata_columns::RESERVED_FIELD_ID_LAST_UPDATED_SEQUENCE_NUMBER;
 
 #[derive(Debug)]
 pub struct TableSchema {

@@ -1,7 +1,7 @@
 //! The orders that rows can be written in.
 
 use iceberg::spec::Transform;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::metadata::Metadata;
@@ -10,7 +10,7 @@ use crate::error::{Result, err};
 /// The spec reserves this id for rows in no order.
 pub const UNSORTED: i32 = 0;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SortField {
     pub source_id: i32,
     pub transform: Transform,
@@ -18,7 +18,7 @@ pub struct SortField {
     pub nulls_first: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
     Linear(Vec<SortField>),
     /// Along a Z curve through the columns of these ids.

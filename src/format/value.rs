@@ -11,6 +11,7 @@ use arrow::datatypes::{
     TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
 };
 use iceberg::spec::{PrimitiveLiteral, PrimitiveType};
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, err};
 
@@ -30,7 +31,7 @@ pub enum Value {
 }
 
 /// A float whose bits are arranged to sort as integers. Every NaN is one value, and -0.0 is below 0.0.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Real(i64);
 
 impl Real {

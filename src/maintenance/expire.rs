@@ -21,7 +21,7 @@ use crate::format::metadata::{self, Metadata, Snapshot};
 use crate::format::update::{Change, Update};
 use crate::storage::Location;
 use crate::table::reachable::{BATCH_FILES, Candidates, FileKind, Sorted, manifests_and_lists_of, manifests_of};
-use crate::table::{Commit, Table, delete};
+use crate::table::{Commit, Table, delete, hadoop};
 
 #[derive(Debug, Default)]
 pub struct Expired {
@@ -153,7 +153,7 @@ async fn plan(
     let mut report =
         Expired { expiring: retention.apply(&table.metadata, worker.job.clock.now_ms())?, ..Default::default() };
     if !report.expiring.snapshots.is_empty() {
-        delete::check_newest(table).await?;
+        hadoop::check_newest(table).await?;
         report.twin = worker.neighbours.twin(table).await?;
     }
     let (alone, folders) = (report.twin.is_none(), folders(&table.metadata.json));

@@ -5,11 +5,9 @@ use std::sync::{Arc, Mutex};
 use super::{Report, Worker};
 use crate::error::Result;
 use crate::format::metadata::MAIN;
-use crate::state::{HistoryEntry, State, Tally};
-use crate::storage::Location;
+use crate::state::{HistoryEntry, State};
 use crate::sync::lock;
-use crate::table::reachable::{Candidates, Sorted};
-use crate::table::{Table, delete};
+use crate::table::Table;
 
 /// Where a job's operations are recorded, and what they say of it.
 #[derive(Debug, Clone)]
@@ -25,22 +23,6 @@ fn head(table: &Table) -> Option<i64> {
 }
 
 impl Worker {
-    pub(super) fn count(&self, add: impl FnOnce(&mut Tally)) {
-        add(&mut lock(&self.tally));
-    }
-
-    pub(super) async fn delete(
-        &self,
-        table: &Table,
-        candidates: Candidates,
-        ours: impl Fn(&Location) -> bool,
-    ) -> Result<Sorted> {
-        delete::unreachable(&self.job, table, candidates, ours, |files| {
-            self.count(|tally| tally.deleted_files += files as u64)
-        })
-        .await
-    }
-
     /// Runs `operation` on the table as it is now.
     pub async fn recorded<R: Report, F: Future<Output = Result<R>>>(
         &self,

@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 
 use super::words::{count, idle};
 use super::{Forecast, Report, Worker};
-use crate::error::{Result, err};
+use crate::error::Result;
 use crate::format::manifest::{Detail, Family, Status};
 use crate::format::manifest_list::ManifestFile;
 use crate::format::metadata::MAIN;
@@ -93,17 +93,8 @@ pub async fn forecast(table: &Table, options: &Options) -> Result<Forecast> {
 
 pub async fn run(worker: &Worker, table: &Table, options: &Options) -> Result<Merged> {
     worker.job.progress(table, "manifests: merging");
-    let mut table = table.clone();
-    for _ in 0..MAX_ROUNDS {
-        let drafts = Drafts::default();
-        let outcome = attempt(worker, &table, options, &drafts).await;
-        drafts.discard(&table.storage).await;
-        match outcome? {
-            Some(report) => return Ok(report),
-            None => table = worker.job.or_cancel(table.reload()).await?,
-        }
-    }
-    Err(err!(Conflict, "other writers replaced the manifests {MAX_ROUNDS} times"))
+    let attempt = |table, drafts| async move { attempt(worker, &table, options, &drafts).await };
+    worker.replan(table.clone(), (MAX_ROUNDS, "replaced the manifests"), attempt).await
 }
 
 /// None if another writer has replaced one of the manifests meanwhile.

@@ -4,6 +4,7 @@ pub mod compact;
 pub mod expire;
 pub mod health;
 mod history;
+pub mod inventory;
 pub mod manifests;
 #[cfg(test)]
 mod model;
@@ -23,9 +24,14 @@ pub use retention::Retention;
 pub use words::count;
 
 use crate::engine::Engine;
+use crate::error::{Result, err};
 use crate::job::Job;
 use crate::state::Tally;
-use crate::table::Neighbours;
+use crate::storage::Location;
+use crate::sync::lock;
+use crate::table::delete::{self, Drafts};
+use crate::table::reachable::{Candidates, Sorted};
+use crate::table::{Neighbours, Table};
 
 /// What an operation did. If that was nothing, its text says why.
 pub trait Report: std::fmt::Display {
@@ -66,6 +72,37 @@ pub struct Worker {
 impl Worker {
     pub fn new(job: Job, engine: Engine, neighbours: Neighbours) -> Self {
         Self { job, engine, neighbours: Arc::new(neighbours), recorder: None, tally: Arc::default() }
+    }
+
+    fn count(&self, add: impl FnOnce(&mut Tally)) {
+        add(&mut lock(&self.tally));
+    }
+
+    async fn delete(&self, table: &Table, candidates: Candidates, ours: impl Fn(&Location) -> bool) -> Result<Sorted> {
+        delete::unreachable(&self.job, table, candidates, ours, |files| {
+            self.count(|tally| tally.deleted_files += files as u64)
+        })
+        .await
+    }
+
+    /// Makes up to `rounds` attempts, each on the table as it is then. An attempt gives None if another writer has
+    /// overtaken it, in the way that `overtaken` says.
+    async fn replan<T, F: Future<Output = Result<Option<T>>>>(
+        &self,
+        mut table: Table,
+        (rounds, overtaken): (usize, &str),
+        attempt: impl Fn(Table, Drafts) -> F,
+    ) -> Result<T> {
+        for _ in 0..rounds {
+            let drafts = Drafts::default();
+            let outcome = attempt(table.clone(), drafts.clone()).await;
+            drafts.discard(&table.storage).await;
+            match outcome? {
+                Some(report) => return Ok(report),
+                None => table = self.job.or_cancel(table.reload()).await?,
+            }
+        }
+        Err(err!(Conflict, "other writers {overtaken} {rounds} times"))
     }
 }
 

@@ -5,24 +5,20 @@ use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use arrow::array::AsArray;
-use arrow::datatypes::{DataType, TimeUnit, TimestampMillisecondType};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::retention::{FLINK_JOB, keeps_checkpoints};
 use super::words::{count, doubted, idle, size, with_notes};
 use super::{Forecast, Report, Worker};
 use crate::clock::display_ms;
-use crate::engine::scan::{Columns, Scan};
 use crate::error::{Kind, Result, err};
 use crate::format::manifest::Detail;
 use crate::format::manifest_list::ManifestFile;
 use crate::format::metadata;
-use crate::format::value::strict_cast;
 use crate::storage::{ListedFile, Location};
 use crate::table::reachable::{BATCH_FILES, Candidates, FileKind, Sorted};
 use crate::table::sieve::Sieve;
-use crate::table::{Table, delete};
+use crate::table::{Table, delete, hadoop};
 
 const READS_AT_ONCE: usize = 8;
 const IGNORE_FOREIGN: &str = "icewright.ignore-foreign-metadata";
@@ -123,27 +119,6 @@ pub async fn run(
     Ok(report)
 }
 
-/// The files from before `older_than_ms`, by an inventory with the columns `file_path` and `last_modified`.
-pub async fn listed_in(worker: &Worker, inventory: &Table, older_than_ms: i64) -> Result<HashSet<Location>> {
-    let (schema, scan) = (inventory.metadata.current_schema(), Scan::new(&worker.engine, inventory)?);
-    let columns = Columns::new(&[schema.find("file_path")?.clone(), schema.find("last_modified")?.clone()])?;
-    if !(columns.schema.field(0).data_type().is_string() && columns.schema.field(1).data_type().is_temporal()) {
-        return Err(err!(BadValue, "file_path must be a string, and last_modified a timestamp"));
-    }
-    let mut rows = scan.rows(scan.files(inventory.snapshot_or_current(None)?, None).await?, &columns, |_| true);
-    let mut old = HashSet::new();
-    while let Some(batch) = rows.try_next().await? {
-        let times = strict_cast(batch.column(1), &DataType::Timestamp(TimeUnit::Millisecond, None))?;
-        let files = batch.column(0).as_string::<i32>().iter().zip(times.as_primitive::<TimestampMillisecondType>());
-        old.extend(
-            files.filter_map(|(path, ms)| {
-                Location::parse(path.filter(|_| ms.is_some_and(|ms| ms < older_than_ms))?).ok()
-            }),
-        );
-    }
-    Ok(old)
-}
-
 #[derive(Default)]
 struct Listing {
     candidates: Candidates,
@@ -162,6 +137,11 @@ async fn list(table: &Table, options: &Options, is_candidate: impl Fn(&Location)
     let flink_jobs: HashSet<&String> =
         metadata.snapshots.iter().filter_map(|snapshot| snapshot.summary.get(FLINK_JOB)).filter(|_| streams).collect();
 
+    let is_pending = |file: &Location| {
+        let is_of = |job: &&String| file.name().strip_prefix(*job).is_some_and(|rest| rest.starts_with('-'));
+        file.name().ends_with(".avro") && flink_jobs.iter().any(is_of)
+    };
+
     let (mut listing, mut files) = (Listing::default(), table.storage.list(&home)?);
     while let Some(ListedFile { location, size_bytes, modified_ms }) = files.try_next().await? {
         let (name, Some(path)) = (location.name(), home.below(&location)) else { continue };
@@ -173,10 +153,12 @@ async fn list(table: &Table, options: &Options, is_candidate: impl Fn(&Location)
             && !logged.contains(&location)
         {
             listing.unknown_metadata.push(location.clone());
+            // A REST catalog need not say which is the current one.
+            if table.metadata_location.is_none() {
+                continue;
+            }
         }
-        if name.ends_with(".avro")
-            && flink_jobs.iter().any(|job| name.strip_prefix(*job).is_some_and(|rest| rest.starts_with('-')))
-        {
+        if is_pending(&location) {
             listing.flink_manifests.push(location);
             continue;
         }
@@ -191,13 +173,22 @@ async fn list(table: &Table, options: &Options, is_candidate: impl Fn(&Location)
             }
         }
     }
+    if !flink_jobs.is_empty()
+        && let folder = Location::parse(&metadata.metadata_folder())?
+        && !home.contains(&folder)
+    {
+        let mut files = table.storage.list(&folder)?;
+        while let Some(file) = files.try_next().await? {
+            listing.flink_manifests.extend(Some(file.location).filter(is_pending));
+        }
+    }
     Ok(listing)
 }
 
 /// Refuses a location in which another table lives, or a newer version of this one.
 async fn check_metadata_files(table: &Table, files: Vec<Location>) -> Result<()> {
     let ignore_foreign = table.metadata.property(IGNORE_FOREIGN)?.unwrap_or(false);
-    let known_version = delete::newest_hadoop_version(table).map(|(_, version)| version);
+    let known_version = hadoop::newest_version(table).map(|(_, version)| version);
     let check = |file: Location| async move {
         let json = match table.storage.read(&file).await.and_then(|bytes| metadata::decode(&bytes)) {
             // A writer that crashed left it, or another clean-up has just taken it.
@@ -216,9 +207,8 @@ async fn check_metadata_files(table: &Table, files: Vec<Location>) -> Result<()>
         }
         let later =
             json["last-updated-ms"].as_i64().is_some_and(|updated_ms| updated_ms > table.metadata.last_updated_ms);
-        match delete::hadoop_version(&file).is_some_and(|version| known_version.map_or(later, |known| version > known))
-        {
-            true => Err(err!(Refused, "{file} is newer than the version that the catalog knows")),
+        match hadoop::version_of(&file).is_some_and(|version| known_version.map_or(later, |known| version > known)) {
+            true => Err(hadoop::too_new(&file)),
             false => Ok(()),
         }
     };

@@ -36,6 +36,31 @@ impl Call {
         self.worker.job.send(event);
     }
 
+    /// Stores a setting and sends its row. After EXPLAIN it only says what it would do.
+    pub(super) async fn store(
+        &self,
+        what: String,
+        store: impl Future<Output = Result<()>>,
+        row: Vec<ScalarValue>,
+    ) -> Result<()> {
+        if self.explain {
+            let blank = ScalarValue::Null;
+            return self.send_rows(&[[
+                blank.clone(),
+                blank.clone(),
+                blank.clone(),
+                "setting".into(),
+                blank.clone(),
+                blank,
+                format!("would {what}").into(),
+            ]]);
+        }
+        store.await?;
+        tracing::info!(change = ?what, "setting");
+        self.send(Event::Rows(batch_of(&self.procedure.schema(false), &[row])?));
+        Ok(())
+    }
+
     /// Sends rows, each with a value for each result column.
     pub(super) fn send_rows<const N: usize>(&self, rows: &[[ScalarValue; N]]) -> Result<()> {
         if rows.is_empty() {

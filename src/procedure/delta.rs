@@ -4,8 +4,8 @@ use datafusion::sql::sqlparser::dialect::DatabricksDialect;
 use futures::FutureExt;
 
 use super::Type::{Boolean, Text, TextArray};
-use super::single::{TABLE, WHERE};
-use super::trino::{DEFAULT_RETENTION_MS, METRICS, duration_ms};
+use super::single::{DEFAULT_RETENTION_MS, METRICS, TABLE, WHERE};
+use super::units::duration_ms;
 use super::{Call, Procedure, sql};
 use crate::error::{Context, Result};
 use crate::format::sort_order::Order;

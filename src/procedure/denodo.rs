@@ -3,7 +3,7 @@
 use futures::FutureExt;
 
 use super::Type::{BigInt, Boolean, Text, Timestamp};
-use super::single::{ORPHANS_OLDER_THAN, RETAIN_LAST, SNAPSHOT_IDS};
+use super::single::{ORPHANS_OLDER_THAN, RETAIN_LAST, SNAPSHOT_AGE, SNAPSHOT_IDS};
 use super::{Call, Columns, Parameter, Procedure};
 use crate::error::{Kind, Result, err};
 use crate::job::Event;
@@ -19,7 +19,7 @@ pub const PROCEDURES: &[Procedure] = &[
     Procedure {
         name: "REMOVE_ICEBERG_VIEW_SNAPSHOTS",
         about: "Removes old snapshots, and deletes the files that only they reach.",
-        parameters: &[SCHEMA, VIEW, ("older_than", Timestamp, super::sweep::SNAPSHOT_AGE), RETAIN_LAST, SNAPSHOT_IDS],
+        parameters: &[SCHEMA, VIEW, ("older_than", Timestamp, SNAPSHOT_AGE), RETAIN_LAST, SNAPSHOT_IDS],
         required: 2,
         columns: SUCCESS,
         changes: true,

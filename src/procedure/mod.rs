@@ -8,6 +8,7 @@ mod options;
 mod policies;
 #[cfg(test)]
 mod reference;
+mod resource_groups;
 mod single;
 mod spark;
 pub mod sql;
@@ -15,6 +16,7 @@ mod sweep;
 mod system;
 pub mod timestamp;
 pub mod trino;
+pub mod units;
 
 use std::sync::Arc;
 
@@ -23,7 +25,8 @@ use futures::future::BoxFuture;
 
 pub use bind::{Arguments, Given};
 pub use call::Call;
-pub use policies::{GROUP_COLUMNS, group_cells, policy_cells};
+pub use policies::policy_cells;
+pub use resource_groups::{GROUP_COLUMNS, group_cells};
 pub use sweep::call_for;
 
 use crate::error::{Result, err};
@@ -102,6 +105,7 @@ pub fn callable() -> impl Iterator<Item = (&'static str, &'static Procedure)> {
         ("Denodo", denodo::PROCEDURES),
         ("Spark", spark::PROCEDURES),
         ("Icewright", policies::PROCEDURES),
+        ("Icewright", resource_groups::PROCEDURES),
         ("Icewright", system::PROCEDURES),
     ];
     all.into_iter().flat_map(|(dialect, procedures)| procedures.iter().map(move |procedure| (dialect, procedure)))

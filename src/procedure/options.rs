@@ -20,7 +20,11 @@ pub const OPTIONS: &[(&str, bool, &str)] = &[
     ("rewrite-all", true, "Take every file. `false`."),
     ("max-file-group-size-bytes", true, "A partition is rewritten in groups of at most this size. 100 GiB."),
     ("max-file-group-input-files", true, "The most files in a group. No limit."),
-    ("max-concurrent-file-group-rewrites", true, "The most groups at once. Twice the cores, which is also its limit."),
+    (
+        "max-concurrent-file-group-rewrites",
+        true,
+        "The most groups at once. Twice the cores, or on a cluster the resource group's `threads`, which is also its limit.",
+    ),
     ("max-files-to-rewrite", false, "The most files in one call. No limit."),
     ("rewrite-job-order", true, "`bytes-asc`, `bytes-desc`, `files-asc`, `files-desc` or `none`."),
     (

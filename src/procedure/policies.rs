@@ -1,8 +1,7 @@
-//! The procedures that set policies and resource groups, and that run what is due.
+//! The procedures that set policies, and that run what is due.
 
 use std::collections::HashSet;
 use std::fmt::Display;
-use std::num::NonZeroU32;
 
 use datafusion::common::ScalarValue;
 use futures::{FutureExt, StreamExt, stream};
@@ -15,12 +14,9 @@ use crate::job::Event;
 use crate::maintenance::routine::Outcome;
 use crate::maintenance::{Recorder, Worker};
 use crate::policy::{self, FREQUENCIES, Finding, Level, OPERATIONS, ORPHAN_DAYS, Policies, Policy, SNAPSHOT_DAYS};
-use crate::services::{DEFAULT_GROUP, ResourceGroup};
 use crate::table::Table;
 
 const TARGET: Parameter = ("target", Text, "`[catalog.]schema[.table]`. The instance.");
-const GROUP: Parameter = ("name", Text, "The group's name.");
-const MAX_THREADS: i64 = 1024;
 const IN_FORCE: Columns = &[
     ("target", Text),
     ("source", Text),
@@ -32,8 +28,6 @@ const IN_FORCE: Columns = &[
     ("snapshot_retention_days", Integer),
     ("orphan_retention_days", Integer),
 ];
-pub const GROUP_COLUMNS: Columns =
-    &[("name", Text), ("threads", Integer), ("memory_mb", Integer), ("cluster_url", Text)];
 
 pub const PROCEDURES: &[Procedure] = &[
     Procedure {
@@ -85,56 +79,7 @@ pub const PROCEDURES: &[Procedure] = &[
         changes: true,
         run: |call| run_policies(call).boxed(),
     },
-    Procedure {
-        name: "system.create_resource_group",
-        about: "Makes a group that bounds the cores and the memory of its jobs, on each server.",
-        parameters: &[
-            GROUP,
-            ("threads", Integer, "The cores that its jobs share. Every core."),
-            (
-                "memory_mb",
-                Integer,
-                "What its jobs' sorts and equality deletes share before they swap. The config's `memory_mb`.",
-            ),
-            ("cluster_url", Text, "Not supported."),
-        ],
-        required: 1,
-        columns: GROUP_COLUMNS,
-        changes: true,
-        run: |call| create_resource_group(call).boxed(),
-    },
-    Procedure {
-        name: "system.drop_resource_group",
-        about: "Removes a group that no policy uses.",
-        parameters: &[GROUP],
-        required: 1,
-        columns: &[("name", Text)],
-        changes: true,
-        run: |call| drop_resource_group(call).boxed(),
-    },
 ];
-
-impl Call {
-    /// Stores a setting and sends its row. After EXPLAIN it only says what it would do.
-    async fn store(&self, what: String, store: impl Future<Output = Result<()>>, row: Vec<ScalarValue>) -> Result<()> {
-        if self.explain {
-            let blank = ScalarValue::Null;
-            return self.send_rows(&[[
-                blank.clone(),
-                blank.clone(),
-                blank.clone(),
-                "setting".into(),
-                blank.clone(),
-                blank,
-                format!("would {what}").into(),
-            ]]);
-        }
-        store.await?;
-        tracing::info!(change = ?what, "setting");
-        self.send(Event::Rows(crate::engine::batch_of(&self.procedure.schema(false), &[row])?));
-        Ok(())
-    }
-}
 
 async fn set_optimization(call: Call) -> Result<()> {
     let on = call.arguments.boolean("enabled") == Some(true);
@@ -293,50 +238,4 @@ async fn run_policies(call: Call) -> Result<()> {
         call,
         stream::iter(findings).map(one).buffer_unordered(policy::TABLES_AT_ONCE).boxed().collect().await,
     )
-}
-
-async fn create_resource_group(call: Call) -> Result<()> {
-    let (name, default) = (call.arguments.text("name").unwrap_or_default().to_lowercase(), call.services.default_group);
-    if call.arguments.has("cluster_url") {
-        return Err(err!(Unsupported, "cluster_url is not supported: every job runs in the server"));
-    }
-    if name.is_empty() || name.len() > 63 || !name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c)) {
-        return Err(err!(BadValue, "name: a group's name has 1 to 63 bytes of letters, digits, _ and -"));
-    }
-    let count = |argument, default, most: i64| match call.arguments.number(argument) {
-        None => Ok(default),
-        Some(count) => NonZeroU32::new(count as u32)
-            .filter(|_| (1..=most).contains(&count))
-            .ok_or_else(|| err!(BadValue, "{argument} is {count}, and must be 1 to {most}")),
-    };
-    let group = ResourceGroup {
-        threads: count("threads", default.threads, MAX_THREADS)?,
-        memory_mb: count("memory_mb", default.memory_mb, i32::MAX.into())?,
-    };
-    let add = async {
-        let added = name != DEFAULT_GROUP && call.services.state.add(&name, &group).await?;
-        added.then_some(()).ok_or_else(|| err!(ObjectExists, "the resource group {name:?} already exists"))
-    };
-    call.store(format!("create the resource group {name}"), add, group_cells(&name, group)).await
-}
-
-pub fn group_cells(name: &str, group: ResourceGroup) -> Vec<ScalarValue> {
-    vec![name.into(), group.threads.get().into(), group.memory_mb.get().into()]
-}
-
-async fn drop_resource_group(call: Call) -> Result<()> {
-    let (name, state) = (call.arguments.text("name").unwrap_or_default().to_lowercase(), &call.services.state);
-    if name == DEFAULT_GROUP {
-        return Err(err!(Refused, "the resource group {name:?} cannot be dropped"));
-    }
-    call.services.engine_of(&name, None).await?;
-    if let Some((level, _)) = Policies::load(state).await?.0.iter().find(|(_, policy)| policy.resource_group == name) {
-        return Err(err!(Refused, "the policy of the {} uses the resource group {name:?}", level.trim_end()));
-    }
-    call.store(
-        format!("drop the resource group {name}"),
-        state.remove::<ResourceGroup>(&name).map(|done| done.map(drop)),
-        vec![name.as_str().into()],
-    )
-    .await
 }

@@ -2,7 +2,8 @@
 
 use datafusion::sql::sqlparser::dialect::Dialect;
 
-use super::{Call, Parameter, Type, sql};
+use super::{Call, Columns, Parameter, Type, sql};
+use crate::clock::DAY_MS;
 use crate::engine::Condition;
 use crate::error::{Context, Kind, Result, err};
 use crate::job::Event;
@@ -25,6 +26,18 @@ pub const CLEAN_METADATA: Parameter =
     ("clean_expired_metadata", Type::Boolean, "Also remove the specs and schemas that no snapshot needs. `false`.");
 pub const ORPHANS_OLDER_THAN: Parameter =
     ("older_than", Type::Timestamp, "Only a file modified before it goes. 3 days ago.");
+pub const METRICS: Columns = &[("metric_name", Type::Text), ("metric_value", Type::BigInt)];
+pub const DEFAULT_RETENTION_MS: i64 = 7 * DAY_MS;
+pub const DELETED: Columns = &[
+    ("deleted_data_files_count", Type::BigInt),
+    ("deleted_position_delete_files_count", Type::BigInt),
+    ("deleted_equality_delete_files_count", Type::BigInt),
+    ("deleted_manifest_files_count", Type::BigInt),
+    ("deleted_manifest_lists_count", Type::BigInt),
+    ("deleted_statistics_files_count", Type::BigInt),
+];
+pub const SNAPSHOT_AGE: &str = "Only a snapshot from before it goes. 5 days ago, or the table's age limit if that is \
+                                       longer; a snapshot then also stays for 24 hours after it was replaced.";
 
 impl Call {
     /// The table that the argument `table` names, if it may be maintained.
@@ -98,6 +111,21 @@ impl Call {
         let report = self.perform(table, "compact", forecast, run).await?;
         report.iter().filter_map(Compacted::shortfall).for_each(|shortfall| self.send(Event::Warning(shortfall)));
         Ok(report)
+    }
+
+    pub(super) fn send_metrics<'a>(&self, metrics: impl IntoIterator<Item = (&'a str, usize)>) -> Result<()> {
+        self.send_rows(
+            &metrics.into_iter().map(|(name, value)| [name.into(), (value as u64).into()]).collect::<Vec<_>>(),
+        )
+    }
+
+    pub(super) async fn optimize(&self, table: &Table, options: compact::Options) -> Result<()> {
+        let Some(report) = self.compact(table, options).await? else { return Ok(()) };
+        self.send_metrics([
+            ("rewritten_data_files_count", report.rewritten_files),
+            ("removed_delete_files_count", report.removed_delete_files),
+            ("added_data_files_count", report.added_files),
+        ])
     }
 
     pub(super) async fn merge_manifests(&self, table: &Table, options: &manifests::Options) -> Result<Option<Merged>> {

@@ -8,7 +8,7 @@ use futures::FutureExt;
 
 use super::Type::{BigInt, Boolean, Integer, Text, TextArray, TextMap, Timestamp};
 use super::options::NO_EFFECT;
-use super::single::{CLEAN_METADATA, ORPHANS_OLDER_THAN, RETAIN_LAST, SNAPSHOT_IDS, TABLE, WHERE};
+use super::single::{CLEAN_METADATA, DELETED, ORPHANS_OLDER_THAN, RETAIN_LAST, SNAPSHOT_IDS, TABLE, WHERE};
 use super::{Call, Columns, Parameter, Procedure, options, sql};
 use crate::error::{Context, Result, err};
 use crate::format::metadata::RefKind;
@@ -16,21 +16,13 @@ use crate::format::sort_order::Order;
 use crate::maintenance::compact::deletes;
 use crate::maintenance::rollback::Target;
 use crate::maintenance::stats::Computed;
-use crate::maintenance::{Forecast, Retention, manifests, orphans, partition_stats};
+use crate::maintenance::{Forecast, Retention, inventory, manifests, partition_stats};
 use crate::storage::Location;
 use crate::table::define;
 
 const OPTIONS: Parameter = ("options", TextMap, "See [Options](#options).");
 const SNAPSHOT: Parameter = ("snapshot_id", BigInt, "The current snapshot.");
 const MOVED: Columns = &[("previous_snapshot_id", BigInt), ("current_snapshot_id", BigInt)];
-pub(super) const DELETED: Columns = &[
-    ("deleted_data_files_count", BigInt),
-    ("deleted_position_delete_files_count", BigInt),
-    ("deleted_equality_delete_files_count", BigInt),
-    ("deleted_manifest_files_count", BigInt),
-    ("deleted_manifest_lists_count", BigInt),
-    ("deleted_statistics_files_count", BigInt),
-];
 
 pub const PROCEDURES: &[Procedure] = &[
     Procedure {
@@ -301,7 +293,7 @@ async fn remove_orphan_files(call: Call) -> Result<()> {
     }
     if let Some(view) = call.arguments.text("file_list_view") {
         let read = async {
-            orphans::listed_in(&call.worker, &call.names.table(&sql::table_name(view)).await?, options.older_than_ms)
+            inventory::listed_in(&call.worker, &call.names.table(&sql::table_name(view)).await?, options.older_than_ms)
                 .await
         };
         options.among = Some(Arc::new(call.worker.job.or_cancel(read).await.context(|| "file_list_view")?));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::{FutureExt, StreamExt, stream};
 
 use super::call::name_columns;
+use super::single::SNAPSHOT_AGE;
 use super::single::{ORPHANS_OLDER_THAN, RETAIN_LAST};
 use super::{Call, Columns, Parameter, Procedure, Type};
 use crate::catalog::{Source, TableName, globs};
@@ -19,8 +20,6 @@ const TABLES_AT_ONCE: usize = 4;
 const FOR_CONTROL_TABLES: &str = "OPTIMIZE_LAKEHOUSE_ACCELERATOR_CACHE_TABLES";
 const FOR_DATA_TABLES: &str = "OPTIMIZE_LAKEHOUSE_ACCELERATOR_ICEBERG_VIEWS";
 
-pub(super) const SNAPSHOT_AGE: &str = "Only a snapshot from before it goes. 5 days ago, or the table's age limit if that is \
-                                       longer; a snapshot then also stays for 24 hours after it was replaced.";
 const PARAMETERS: &[Parameter] = &[
     ("lakehouse_accelerator_data_source_database", Type::Text, "The data source's `database`. `admin_denodo_mpp`."),
     ("lakehouse_accelerator_data_source_name", Type::Text, "The data source's `name`. `embedded_mpp`."),

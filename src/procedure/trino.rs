@@ -4,18 +4,15 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use futures::FutureExt;
 
 use super::Type::{BigInt, Text, TextArray};
-use super::single::{CLEAN_METADATA, RETAIN_LAST, TABLE, WHERE};
-use super::{Call, Columns, Procedure, spark};
-use crate::clock::{DAY_MS, HOUR_MS};
+use super::single::{CLEAN_METADATA, DEFAULT_RETENTION_MS, DELETED, METRICS, RETAIN_LAST, TABLE, WHERE};
+use super::units::{duration_ms, size_bytes};
+use super::{Call, Procedure};
 use crate::error::{Context, Result, err};
 use crate::format::sort_order::Order;
 use crate::maintenance::compact::{Options, Selection};
 use crate::maintenance::rollback::Target;
 use crate::maintenance::{Forecast, Retention, count, manifests, stats};
-use crate::table::Table;
 
-pub(super) const METRICS: Columns = &[("metric_name", Text), ("metric_value", BigInt)];
-pub(super) const DEFAULT_RETENTION_MS: i64 = 7 * DAY_MS;
 const DEFAULT_THRESHOLD_BYTES: u64 = 100 << 20;
 const EXECUTE: &str = "ALTER TABLE … EXECUTE ";
 
@@ -109,49 +106,7 @@ pub fn command(name: &str) -> Result<&'static Procedure> {
     commands().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, statement)| statement).ok_or_else(missing)
 }
 
-/// A number and one of `units`, in the unit whose scale is 1.
-fn amount(text: &str, units: &[(&str, f64)]) -> Result<f64> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let scale = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim())).map(|(_, scale)| scale);
-    let amount = number.trim().parse::<f64>().ok().zip(scale).map(|(number, scale)| number * scale);
-    let names = || units.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
-    amount
-        .filter(|amount| *amount >= 0.0)
-        .ok_or_else(|| err!(BadValue, "\"{text}\" is not a number with one of the units {}", names()))
-}
-
-/// A duration as Trino writes it: `7d`, `1.5h`.
-pub fn duration_ms(text: &str) -> Result<i64> {
-    let units =
-        [("ns", 1e-6), ("us", 1e-3), ("ms", 1.0), ("s", 1e3), ("m", 6e4), ("h", HOUR_MS as f64), ("d", DAY_MS as f64)];
-    Ok(amount(text, &units)?.ceil() as i64)
-}
-
-fn size_bytes(text: &str) -> Result<u64> {
-    let units: Vec<_> = ["B", "kB", "MB", "GB", "TB", "PB"]
-        .into_iter()
-        .zip(0..)
-        .map(|(name, power)| (name, 1024_f64.powi(power)))
-        .collect();
-    Ok(amount(text, &units)? as u64)
-}
-
 impl Call {
-    pub(super) fn send_metrics<'a>(&self, metrics: impl IntoIterator<Item = (&'a str, usize)>) -> Result<()> {
-        self.send_rows(
-            &metrics.into_iter().map(|(name, value)| [name.into(), (value as u64).into()]).collect::<Vec<_>>(),
-        )
-    }
-
-    pub(super) async fn optimize(&self, table: &Table, options: Options) -> Result<()> {
-        let Some(report) = self.compact(table, options).await? else { return Ok(()) };
-        self.send_metrics([
-            ("rewritten_data_files_count", report.rewritten_files),
-            ("removed_delete_files_count", report.removed_delete_files),
-            ("added_data_files_count", report.added_files),
-        ])
-    }
-
     fn threshold_ms(&self) -> Result<Option<i64>> {
         let age_ms = self
             .arguments
@@ -198,7 +153,7 @@ async fn expire_snapshots(call: Call) -> Result<()> {
     };
     let retention = call.retention(default)?;
     let Some(report) = call.expire(&call.table().await?, &retention).await? else { return Ok(()) };
-    let deleted = spark::DELETED.iter().map(|(name, _)| *name).zip(report.by_kind());
+    let deleted = DELETED.iter().map(|(name, _)| *name).zip(report.by_kind());
     call.send_metrics([("expired_snapshots_count", report.snapshots())].into_iter().chain(deleted))
 }
 

@@ -10,8 +10,8 @@ use tokio_postgres::types::FromSql;
 
 use super::numeric;
 use crate::error::{Result, err};
-use crate::session::decimal;
 use crate::session::pg_type::PgType;
+use crate::session::{decimal, list};
 
 /// The type that the client declared, else the one that the statement implies, else text.
 pub fn type_of(declared: Option<u32>, implied: Option<&Field>) -> Type {
@@ -49,10 +49,6 @@ pub fn decode(bytes: Option<&[u8]>, of: &Type, binary: bool) -> Result<ScalarVal
         Some(bytes) => from_text(bytes, of),
     };
     decoded.map_err(|error| err!(BadValue, "it is not a valid {of}: {error}"))
-}
-
-fn list<T: Into<ScalarValue>>(items: Vec<T>, of: &DataType) -> ScalarValue {
-    ScalarValue::List(ScalarValue::new_list_nullable(&items.into_iter().map(Into::into).collect::<Vec<_>>(), of))
 }
 
 /// A timestamp stays text until it is known who reads it: a procedure is day-first, and takes the session's zone.

@@ -156,6 +156,12 @@ impl Connection {
                 self.prepared.forget(name.as_deref());
                 if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" }.to_owned()
             }
+            CursorCommand::Discard => {
+                self.portals.0.clear();
+                self.prepared.forget(None);
+                self.session.settings.reset();
+                "DISCARD ALL".to_owned()
+            }
         })
     }
 

@@ -9,8 +9,8 @@ use datafusion::prelude::DataFrame;
 use datafusion::sql::sqlparser::ast::{self, Ident, TableObject};
 use futures::{StreamExt, TryStreamExt};
 
-use super::evaluate::{Planner, Supplied, schema_of};
 use super::new_table;
+use super::planner::{Planner, Supplied, schema_of};
 use super::statement::{Change, NewTable, Query};
 use crate::engine::write::append;
 use crate::engine::{Computed, Rows, convert};

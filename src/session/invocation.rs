@@ -16,7 +16,8 @@ use datafusion::sql::sqlparser::ast::{
     ObjectName, SetExpr, TableAlias, TableFactor, TableWithJoins, VisitMut, VisitorMut,
 };
 
-use super::evaluate::{Planner, each_expression, parameter_count, parameter_index, schema_of};
+use super::parameters::{each_expression, parameter_count, parameter_index};
+use super::planner::{Planner, schema_of};
 use super::rewrite::as_of;
 use super::statement::Query;
 use crate::error::{Error, Result, err};

@@ -4,9 +4,11 @@ mod change;
 mod evaluate;
 mod invocation;
 mod new_table;
+mod parameters;
 mod parse;
 mod pg_catalog;
 pub mod pg_type;
+mod planner;
 mod relations;
 mod rewrite;
 mod running;
@@ -24,13 +26,13 @@ use futures::future::BoxFuture;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::sync::CancellationToken;
 
-pub use evaluate::decimal;
+pub use parameters::{decimal, list};
 pub use parse::split;
 pub use running::Running;
 pub use statement::{CursorCommand, Statement};
 
-use self::evaluate::Planner;
 use self::invocation::Invocation;
+use self::planner::Planner;
 use self::settings::{RESOURCE_GROUP, Settings};
 use crate::engine::Engine;
 use crate::error::{Result, err};
@@ -140,7 +142,7 @@ impl Session {
     /// The columns of a statement's result, whatever the values of its parameters.
     pub async fn describe(&self, statement: &Statement, parameters: &[ScalarValue]) -> Result<Option<SchemaRef>> {
         Ok(Some(match statement {
-            Statement::Query(query) => evaluate::schema_of(&self.planner(true)?.plan(query, None, parameters).await?)?,
+            Statement::Query(query) => planner::schema_of(&self.planner(true)?.plan(query, None, parameters).await?)?,
             Statement::Call(invocation) => invocation.schema(&self.planner(true)?, parameters).await?,
             Statement::Show(name) => self.settings.show(name, self.services.swap())?.schema(),
             _ => return Ok(None),
@@ -158,7 +160,7 @@ impl Session {
         let (planner, state) = (self.planner(false)?, &self.services.state);
         if let Statement::Query(query) = statement {
             let frame = planner.plan(query, None, &parameters).await?;
-            return Ok(Bound { schema: Some(evaluate::schema_of(&frame)?), action: Action::Query(Box::new(frame)) });
+            return Ok(Bound { schema: Some(planner::schema_of(&frame)?), action: Action::Query(Box::new(frame)) });
         }
         let schema = self.describe(statement, &parameters).await?;
         let action = match statement {
@@ -285,9 +287,9 @@ impl Session {
                 }
                 ("USE", None)
             }
-            Statement::ResetAll(tag) => {
+            Statement::ResetAll | Statement::Cursor(CursorCommand::Discard) => {
                 self.settings.reset();
-                (tag, None)
+                ("RESET", None)
             }
             Statement::Show(name) => ("SHOW", Some(Event::Rows(self.settings.show(&name, self.services.swap())?))),
             Statement::Begin => {

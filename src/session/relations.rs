@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::catalog::TableProvider;
 use datafusion::common::ScalarValue;
 
-use super::evaluate::Planner;
+use super::planner::Planner;
 use super::rewrite::{AsOf, Relation};
 use super::system_tables;
 use crate::clock::display_ms;
@@ -70,7 +70,7 @@ impl Planner {
         let (metadata, current) = (&table.metadata, table.snapshot_or_current(None)?);
         let Some(AsOf { by_time, value }) = as_of else { return Ok((current, None)) };
         // A statement that is only described has no values for its parameters.
-        if self.describing && super::evaluate::parameter_count(value) > 0 {
+        if self.describing && super::parameters::parameter_count(value) > 0 {
             return Ok((current, None));
         }
         let snapshot = match Box::pin(self.evaluate(value, parameters)).await? {

@@ -11,8 +11,8 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::evaluate::Planner;
 use super::invocation::Invocation;
+use super::planner::Planner;
 use super::rewrite::shown;
 use crate::error::{Kind, Result, err};
 use crate::job::{Event, cancelled};

@@ -10,7 +10,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use crate::clock::DAY_MS;
 use crate::config::SwapConfig;
 use crate::error::{Context, Result, err};
-use crate::procedure::trino::duration_ms;
+use crate::procedure::units::{amount, duration_ms};
 use crate::services::DEFAULT_GROUP;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -212,10 +212,8 @@ fn switch(text: &str) -> Option<&'static str> {
 }
 
 fn milliseconds(text: &str) -> Option<u64> {
-    let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
-    let scale =
-        if unit.is_empty() { 1 } else { TIME_UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()))?.1 };
-    let ms = number.trim().parse::<f64>().ok()? * scale as f64;
+    let units = TIME_UNITS.map(|(name, scale)| (name, scale as f64));
+    let ms = text.trim().parse().or_else(|_| amount(text, &units)).ok()?;
     (0.0..=f64::from(i32::MAX)).contains(&ms).then_some(ms.ceil() as u64)
 }
 

@@ -26,7 +26,7 @@ pub enum Statement {
         local: bool,
     },
     Use(Vec<String>),
-    ResetAll(&'static str),
+    ResetAll,
     Show(String),
     Begin,
     End {
@@ -53,6 +53,8 @@ pub enum CursorCommand {
     /// No name means all.
     Close(Option<String>),
     Deallocate(Option<String>),
+    /// Closes and deallocates all, and resets the settings.
+    Discard,
 }
 
 /// A change that is no maintenance.

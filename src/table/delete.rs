@@ -54,33 +54,6 @@ pub fn check_gc_enabled(table: &Table) -> Result<()> {
     }
 }
 
-/// Refuses a table whose catalog entry lags behind a Hadoop catalog that still writes to it:
-/// the newer versions need files that this one does not reach.
-pub async fn check_newest(table: &Table) -> Result<()> {
-    let Some((file, version)) = newest_hadoop_version(table) else { return Ok(()) };
-    for suffix in ["metadata.json", "gz.metadata.json", "metadata.json.gz"] {
-        let next = file.parent().join(&format!("v{}.{suffix}", version.saturating_add(1)));
-        if table.storage.exists(&next).await? {
-            return Err(err!(Refused, "{next} is newer than the version that the catalog knows"));
-        }
-    }
-    Ok(())
-}
-
-pub fn newest_hadoop_version(table: &Table) -> Option<(Location, u64)> {
-    table
-        .versions()
-        .rev()
-        .filter_map(|path| Location::parse(path).ok())
-        .find_map(|file| hadoop_version(&file).map(|version| (file, version)))
-}
-
-/// The N of `vN.metadata.json`.
-pub fn hadoop_version(file: &Location) -> Option<u64> {
-    let (number, rest) = file.name().strip_prefix('v')?.split_once('.')?;
-    number.parse().ok().filter(|_| rest.contains("metadata.json"))
-}
-
 /// The files that an operation has started and that no commit names yet.
 #[derive(Debug, Clone, Default)]
 pub struct Drafts(Arc<Mutex<HashSet<Location>>>);

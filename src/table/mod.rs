@@ -4,6 +4,7 @@ mod commit;
 pub mod define;
 pub mod delete;
 mod delete_index;
+pub mod hadoop;
 mod names;
 mod neighbours;
 pub mod partitions;

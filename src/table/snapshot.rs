@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, HashSet};
 
 use futures::TryStreamExt;
 
-use super::Table;
 use super::delete::Drafts;
-use crate::error::Result;
+use super::{Commit, Table};
+use crate::error::{Result, err};
 use crate::format::manifest::{self, Content, Detail, Entry, Family, FileKey, Status};
 use crate::format::manifest_list::{self, ManifestFile};
-use crate::format::metadata::{Metadata, Ref, Snapshot, StatisticsFile};
+use crate::format::metadata::{MAIN, Metadata, Ref, Snapshot, StatisticsFile};
 use crate::format::partition::Partition;
 use crate::format::update::{Change, Update};
+use crate::job::Job;
 use crate::storage::Location;
 
 /// Entries are held until there are this many, then sorted by partition and written.
@@ -66,7 +67,7 @@ impl NewSnapshot {
         let (file, added) = (&entry.file, entry.status == Status::Added);
         let (data_verb, verb) = if added { ("added", "added") } else { ("deleted", "removed") };
         self.partitions.insert((entry.spec_id, file.partition.clone()));
-        self.count(format!("{verb}-files-size"), file.content_size.unwrap_or(file.size_bytes));
+        self.count(format!("{verb}-files-size"), file.content_bytes());
         let (files, rows) = match file.content() {
             Content::Data => (format!("{data_verb}-data-files"), format!("{data_verb}-records")),
             _ if file.is_deletion_vector() => (format!("{verb}-dvs"), format!("{verb}-position-deletes")),
@@ -147,6 +148,21 @@ impl NewSnapshot {
         table.storage.write(&location, bytes.into()).await?;
         self.files.push(location);
         Ok(path)
+    }
+
+    /// Commits it on the main branch, beside whatever is there by then.
+    pub async fn append(mut self, job: &Job, table: &Table) -> Result<()> {
+        let mut commit = Commit::new(job, table);
+        loop {
+            let base = commit.base().await?;
+            if base.metadata.format_version != table.metadata.format_version {
+                return Err(err!(Conflict, "the format version of {table} changed meanwhile"));
+            }
+            let change = self.finish(&base, MAIN, base.head_manifests(MAIN).await?, job.clock.now_ms()).await?;
+            if commit.send(&base, &change).await? {
+                return Ok(());
+            }
+        }
     }
 
     /// The change that puts this snapshot, with the `kept` manifests of its parent, on top of `branch`.

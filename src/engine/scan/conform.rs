@@ -7,8 +7,8 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt32Array, new_null_array};
 use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
 use iceberg::spec::{Literal, MappedField, NameMapping, NestedField, NestedFieldRef, Type};
-use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
+use crate::engine::convert::field_id;
 use crate::error::{Result, err};
 use crate::format::manifest::Entry;
 use crate::format::partition::PartitionSpec;
@@ -31,12 +31,8 @@ pub fn children(field: &FieldRef) -> &[FieldRef] {
     }
 }
 
-fn own_id(field: &FieldRef) -> Option<i32> {
-    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
-}
-
 fn has_ids(field: &FieldRef) -> bool {
-    own_id(field).is_some() || children(field).iter().any(has_ids)
+    field_id(field).is_some() || children(field).iter().any(has_ids)
 }
 
 impl Stored {
@@ -53,7 +49,7 @@ impl Stored {
     }
 
     fn by_id(field: &FieldRef, needs_id: bool) -> Result<Self> {
-        let id = own_id(field);
+        let id = field_id(field);
         if needs_id && id.is_none() {
             return Err(err!(Unsupported, "its field \"{}\" has no id, though others have", field.name()));
         }

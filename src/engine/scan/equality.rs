@@ -3,7 +3,7 @@
 //! Keys are compared in Arrow's row format, in which NULL equals NULL and nothing else.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, Mutex};
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{is_null, nullif};
@@ -19,6 +19,7 @@ use crate::engine::acquire;
 use crate::engine::swap::Space;
 use crate::error::{Result, err};
 use crate::format::metadata::Metadata;
+use crate::sync::lock;
 use crate::table::FileTask;
 
 /// Adds the positions that `deletes` match to `deleted`. Returns whether it spilled.
@@ -54,7 +55,7 @@ async fn build(scan: &Scan, key: &Arc<Key>, files: Vec<ScanFile>) -> Result<Dele
     let expected = files.iter().map(|file| file.entry.file.records).sum();
     let (limit_bytes, space) =
         (scan.engine.share_bytes.min(scan.engine.swap.settings.memory_bytes()), Space::new(&scan.engine.swap));
-    let keys = Arc::new(RwLock::new(DeletedKeys::new(expected, limit_bytes, &space)));
+    let keys = Arc::new(Mutex::new(DeletedKeys::new(expected, limit_bytes, &space)));
     let (shared, columns, key) = (keys.clone(), &key.columns, key.clone());
     let insert = move |piece: &Piece, mut batches: super::piece::Batches| {
         if let Some(id) = key.ids.iter().find(|id| !piece.has_field(**id)) {
@@ -63,12 +64,12 @@ async fn build(scan: &Scan, key: &Arc<Key>, files: Vec<ScanFile>) -> Result<Dele
         let sequence = piece.file.file.entry.sequence();
         batches.try_for_each(|batch| {
             let rows = key.rows(&batch?)?;
-            let mut keys = shared.write().unwrap_or_else(PoisonError::into_inner);
+            let mut keys = lock(&shared);
             rows.iter().try_for_each(|row| keys.insert(row.data(), sequence))
         })
     };
     scan.map(files, columns, insert).try_collect::<()>().await?;
-    let mut keys = keys.write().unwrap_or_else(PoisonError::into_inner);
+    let mut keys = lock(&keys);
     Ok(std::mem::replace(&mut *keys, DeletedKeys::new(0, 0, &space)))
 }
 

@@ -31,6 +31,7 @@ use crate::storage::Location;
 use crate::sync::spawn;
 use crate::table::Table;
 
+pub(super) const NAME_MAPPING: &str = "schema.name-mapping.default";
 /// Files are opened ahead of their use, up to about this many bytes or this many files.
 const AHEAD_BYTES: u64 = 64 << 20;
 const AHEAD_FILES: u64 = 64;
@@ -105,9 +106,9 @@ pub struct Scan {
 
 impl Scan {
     pub fn new(engine: &Engine, table: &Table) -> Result<Self> {
-        const PROPERTY: &str = "schema.name-mapping.default";
-        let mapping = table.metadata.properties.get(PROPERTY).map(|json| serde_json::from_str(json));
-        let footers = Arc::new(Footers::new(mapping.transpose().context(|| format!("the table property {PROPERTY}"))?));
+        let mapping = table.metadata.properties.get(NAME_MAPPING).map(|json| serde_json::from_str(json));
+        let footers =
+            Arc::new(Footers::new(mapping.transpose().context(|| format!("the table property {NAME_MAPPING}"))?));
         Ok(Self { engine: engine.for_table(&table.metadata)?, table: table.clone(), footers })
     }
 

@@ -28,9 +28,24 @@ pub struct Usage {
 
 /// A process holds a lock on each of its folders, so one without a lock is from a crash.
 #[derive(Debug)]
-struct Folder {
+pub struct Folder {
     dir: TempDir,
     _lock: File,
+}
+
+impl Folder {
+    pub fn create(within: &Path) -> std::io::Result<Self> {
+        std::fs::create_dir_all(within)?;
+        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        let dir = tempfile::Builder::new().prefix(FOLDER_PREFIX).permissions(private).tempdir_in(within)?;
+        let held = File::open(dir.path())?;
+        held.lock()?;
+        Ok(Self { dir, _lock: held })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.dir.path()
+    }
 }
 
 pub fn remove_leftovers(dir: &Path) {
@@ -50,10 +65,10 @@ pub fn remove_leftovers(dir: &Path) {
 pub struct Space {
     pub swap: Swap,
     folder: Mutex<Weak<Folder>>,
-    bytes: AtomicU64,
-    files: AtomicU64,
-    largest_block: AtomicU64,
-    most_open: AtomicU64,
+    pub(in crate::engine) bytes: AtomicU64,
+    pub(in crate::engine) files: AtomicU64,
+    pub(in crate::engine) largest_block: AtomicU64,
+    pub(in crate::engine) most_open: AtomicU64,
 }
 
 impl Space {
@@ -75,13 +90,7 @@ impl Space {
         if let Some(folder) = known.upgrade() {
             return Ok(folder);
         }
-        std::fs::create_dir_all(&self.swap.settings.dir)?;
-        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-        let dir =
-            tempfile::Builder::new().prefix(FOLDER_PREFIX).permissions(private).tempdir_in(&self.swap.settings.dir)?;
-        let held = File::open(dir.path())?;
-        held.lock()?;
-        let folder = Arc::new(Folder { dir, _lock: held });
+        let folder = Arc::new(Folder::create(&self.swap.settings.dir)?);
         *known = Arc::downgrade(&folder);
         Ok(folder)
     }
@@ -153,7 +162,7 @@ impl SwapFile {
             Some(path) => path,
             None => {
                 let (folder, number) = (self.space.folder()?, self.space.files.fetch_add(1, Relaxed));
-                self.path.insert((TempPath::try_from_path(folder.dir.path().join(number.to_string()))?, folder))
+                self.path.insert((TempPath::try_from_path(folder.path().join(number.to_string()))?, folder))
             }
         };
         let open = || OpenOptions::new().read(true).write(true).create(true).truncate(false).open(&*path);

@@ -11,13 +11,12 @@ use super::output::OutputFile;
 use super::writer::{FileLimit, Writer, row_group};
 use crate::engine::swap::Space;
 use crate::engine::{Engine, Rows, convert};
-use crate::error::{Result, err};
+use crate::error::Result;
 use crate::format::manifest::{DataFile, Entry};
-use crate::format::metadata::MAIN;
 use crate::format::sort_order::Order;
 use crate::job::Job;
 use crate::table::delete::Drafts;
-use crate::table::{Commit, NewSnapshot, Table};
+use crate::table::{NewSnapshot, Table};
 
 /// Commits rows whose columns are those of the table's current schema, and returns how many there were.
 /// Each input gets its own files.
@@ -47,20 +46,10 @@ async fn write_and_commit(
         rows += files.iter().map(|file| file.records).sum::<u64>();
         snapshot.add(table, files.into_iter().map(|file| Entry::added(spec_id, file, None)).collect()).await?;
     }
-    if rows == 0 {
-        return Ok(0);
+    if rows > 0 {
+        snapshot.append(job, table).await?;
     }
-    let mut commit = Commit::new(job, table);
-    loop {
-        let base = commit.base().await?;
-        if base.metadata.format_version != metadata.format_version {
-            return Err(err!(Conflict, "the format version of {table} changed meanwhile"));
-        }
-        let change = snapshot.finish(&base, MAIN, base.head_manifests(MAIN).await?, job.clock.now_ms()).await?;
-        if commit.send(&base, &change).await? {
-            return Ok(rows);
-        }
-    }
+    Ok(rows)
 }
 
 /// Writes one small Parquet file.

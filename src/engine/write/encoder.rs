@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type};
-use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, compute_leaves};
 
 use super::layout::Layout;
 use super::output::{Chunk, RowGroup};
+use crate::engine::convert::field_id;
 use crate::engine::pages::{Flat, PageEncoder, PageReader};
 use crate::engine::scan::{Columns, Fetched, Piece};
 use crate::error::Result;
@@ -24,10 +24,6 @@ enum Way {
     Pages(Box<PageEncoder>),
     /// One for each leaf.
     Arrow(Vec<ArrowColumnWriter>),
-}
-
-fn id_of(field: &Field) -> Option<i32> {
-    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
 }
 
 impl Encoder {
@@ -88,7 +84,7 @@ impl Encoder {
         let chunks = match self.way {
             Way::Pages(encoder) => {
                 let written = encoder.finish()?;
-                let id = id_of(&self.field).filter(|_| self.field.data_type().is_floating());
+                let id = field_id(&self.field).filter(|_| self.field.data_type().is_floating());
                 self.nan_counts.extend(id.zip(Some(written.nans as i64)));
                 vec![Chunk::Copied(written.bytes.into(), written.closed)]
             }
@@ -121,7 +117,7 @@ fn count_nans(field: &Field, array: &ArrayRef, parent: Option<&NullBuffer>, coun
         }
         _ => return,
     };
-    if let Some(id) = id_of(field) {
+    if let Some(id) = field_id(field) {
         *counts.entry(id).or_default() += nans as i64;
     }
 }

@@ -1,4 +1,4 @@
-//! Rewriting one group of files, as a DataFusion plan whose rows describe the files that it wrote.
+//! The rewrite of a group as a DataFusion plan, whose one row describes the files that it wrote.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,242 +9,56 @@ use datafusion::error::Result as PlanResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use futures::{TryStreamExt, stream};
-use iceberg::spec::PrimitiveType;
-use tokio::sync::mpsc;
+use serde::de::DeserializeOwned;
 
-use super::output::{OutputFile, RowGroup};
-use super::units::{Cutter, Unit};
-use super::writer::{FileLimit, Writer};
-use super::{Rewrite, recode, splice};
-use crate::engine::acquire;
-use crate::engine::checksum::checksum;
-use crate::engine::scan::{Columns, OpenFile, Piece, ScanFile, is_large};
 use crate::error::{Result, err};
-use crate::format::manifest::{DataFile, Entry};
-use crate::format::partition::{Partition, PartitionField};
-use crate::format::value::Value;
 use crate::sync::spawn;
-use crate::table::{FileTask, paths};
 
-/// Where a group's rows go.
-#[derive(Debug, Clone)]
-pub struct Destination {
-    pub spec_id: i32,
-    /// None if each row's partition must be computed.
-    pub partition: Option<Partition>,
-    /// Sorted rows are shared out evenly among this many files.
-    pub files: u64,
+/// A group that is rewritten here, or one on its way to an executor.
+pub trait Work: Clone + Send + Sync + 'static {
+    /// As JSON.
+    fn result(self) -> impl Future<Output = Result<String>> + Send;
 }
 
-#[derive(Clone)]
-pub struct RewriteExec {
-    rewrite: Rewrite,
-    to: Destination,
-    tasks: Arc<[FileTask]>,
+pub struct RewriteExec<W> {
+    pub work: W,
     properties: Arc<PlanProperties>,
 }
 
-/// A row of the plan's result: a file, and its partition's values in their single-value serialization.
-type Described = (DataFile, Vec<Option<Vec<u8>>>);
-
-impl RewriteExec {
-    pub fn new(rewrite: &Rewrite, to: Destination, tasks: &[FileTask]) -> Self {
-        let schema = Arc::new(Schema::new(vec![Field::new("file", DataType::Utf8, false)]));
+impl<W: Work> RewriteExec<W> {
+    pub fn new(work: W) -> Arc<Self> {
+        let schema = Arc::new(Schema::new(vec![Field::new("result", DataType::Utf8, false)]));
         let (one, ordering) = (Partitioning::UnknownPartitioning(1), EquivalenceProperties::new(schema));
         let properties = Arc::new(PlanProperties::new(ordering, one, EmissionType::Final, Boundedness::Bounded));
-        Self { rewrite: rewrite.clone(), to, tasks: tasks.into(), properties }
-    }
-
-    fn partition_fields(&self) -> Result<Vec<(&PartitionField, &PrimitiveType)>> {
-        self.rewrite.scan.table.metadata.spec(self.to.spec_id)?.typed_fields()
-    }
-
-    /// Runs the plan on this machine.
-    pub async fn collect(self) -> Result<Vec<DataFile>> {
-        let context = self.rewrite.scan.engine.state.task_ctx();
-        let batches = datafusion::physical_plan::collect(Arc::new(self.clone()), context).await?;
-        let fields = self.partition_fields()?;
-        let file = |json| {
-            let (file, values): Described = serde_json::from_str(json)?;
-            let values = fields.iter().zip(values);
-            let values =
-                values.map(|((field, of), bytes)| (field.id, bytes.and_then(|bytes| Value::from_bytes(&bytes, of))));
-            Ok(DataFile { partition: self.to.partition.clone().unwrap_or_else(|| Partition(values.collect())), ..file })
-        };
-        batches.iter().flat_map(|batch| batch.column(0).as_string::<i32>().iter().flatten()).map(file).collect()
-    }
-
-    async fn run(self) -> Result<RecordBatch> {
-        let inputs = self.rewrite.resolve(&self.tasks).await?;
-        let expected: u64 = inputs.iter().map(ScanFile::live_rows).sum();
-        let files = match &self.to.partition {
-            Some(partition) if self.rewrite.method.order.is_none() => {
-                let (indexed, (sender, receiver)) =
-                    (self.keeps_page_indexes(&inputs).await?, mpsc::unbounded_channel());
-                let write = self.write(receiver, partition, indexed, expected);
-                tokio::try_join!(self.make(inputs.clone(), indexed, sender), write)?.1
-            }
-            _ => self.sort(inputs.clone(), expected).await?,
-        };
-        let written: u64 = files.iter().map(|file| file.records).sum();
-        if written != expected {
-            return Err(err!(Corrupt, "the rewrite made {written} rows of {expected}, so nothing was committed"));
-        }
-        if self.rewrite.method.verify {
-            self.verify(inputs, &files).await?;
-        }
-        let fields = self.partition_fields()?;
-        let describe = |mut file: DataFile| {
-            let partition = std::mem::take(&mut file.partition);
-            let values = partition.values().zip(&fields).map(|(value, (_, of))| Some(value.as_ref()?.to_bytes(of)));
-            serde_json::to_string::<Described>(&(file, values.collect()))
-        };
-        let files = files.into_iter().map(describe).collect::<Result<Vec<_>, _>>()?;
-        Ok(RecordBatch::try_new(self.schema(), vec![Arc::new(StringArray::from(files))])?)
-    }
-
-    async fn sort(&self, inputs: Vec<ScanFile>, rows: u64) -> Result<Vec<DataFile>> {
-        let Rewrite { scan, layout, drafts, method, target_file_bytes, rows_written, .. } = &self.rewrite;
-        // The size is only a backstop, for rows that take more room in their new order.
-        let limit =
-            FileLimit { bytes: target_file_bytes.saturating_mul(7) / 5, rows: rows.div_ceil(self.to.files).max(1) };
-        let writer =
-            Writer { engine: &scan.engine, table: &scan.table, layout, drafts, spec_id: self.to.spec_id, limit };
-        let rows = scan.all_rows(inputs, &layout.columns);
-        let files =
-            writer.write_all(rows, method.order.as_ref(), &self.rewrite.space, |rows| rows_written.add(rows)).await?;
-        // Deletes are scoped by the partition that a file is listed under, so rows may not leave it unchecked.
-        match files.iter().any(|file| self.to.partition.as_ref().is_some_and(|listed| *listed != file.partition)) {
-            true => {
-                Err(err!(Unsupported, "a file holds rows of another partition than the one that it is listed under"))
-            }
-            false => Ok(files),
-        }
-    }
-
-    async fn verify(&self, inputs: Vec<ScanFile>, outputs: &[DataFile]) -> Result<()> {
-        let scan = &self.rewrite.scan;
-        let columns = Columns::new(&scan.table.metadata.current_schema().stored_columns()?)?;
-        let read_back = |file: &DataFile| ScanFile::whole(Arc::new(Entry::added(self.to.spec_id, file.clone(), None)));
-        let outputs = outputs.iter().map(read_back).collect();
-        match checksum(scan, inputs, &columns).await? == checksum(scan, outputs, &columns).await? {
-            true => Ok(()),
-            false => Err(err!(Corrupt, "the rewritten rows fail their checksum, so nothing was committed")),
-        }
-    }
-
-    /// Page indexes are given up only where that lets the largest file be copied.
-    async fn keeps_page_indexes(&self, files: &[ScanFile]) -> Result<bool> {
-        let largest = files.iter().max_by_key(|file| file.entry.file.size_bytes);
-        let worth_a_look = |file: &&ScanFile| is_large(file.entry.file.records, file.entry.file.size_bytes);
-        let Some(largest) = largest.filter(|_| !self.rewrite.method.recode).filter(worth_a_look) else {
-            return Ok(true);
-        };
-        let pieces = Piece::row_groups(&OpenFile::open(Arc::new(self.rewrite.scan.clone()), largest.clone()).await?);
-        Ok(!pieces.iter().any(|piece| splice::fits(&self.rewrite.layout, piece) && !splice::has_page_index(piece)))
-    }
-
-    /// Starts each row group as soon as the engine has room for it.
-    async fn make(&self, files: Vec<ScanFile>, indexed: bool, started: mpsc::UnboundedSender<Started>) -> Result<()> {
-        let Rewrite { scan, layout, target_file_bytes, method, .. } = &self.rewrite;
-        let mut cutter = Cutter::new(layout, *target_file_bytes, !method.recode, indexed);
-        let mut files = scan.open(files);
-        loop {
-            let file = files.try_next().await?;
-            let units = match &file {
-                Some(file) => cutter.push(file),
-                None => Vec::from_iter(cutter.flush()),
-            };
-            for unit in units {
-                let (room, engine, layout) =
-                    (acquire(&scan.engine.row_groups).await?, scan.engine.clone(), layout.clone());
-                self.rewrite.spliced_row_groups.add(matches!(unit, Unit::Copy(_)).into());
-                let row_group = spawn(async move {
-                    match unit {
-                        Unit::Copy(piece) => splice::copy(&layout, piece).await,
-                        Unit::Recode(pieces) => recode::recode(&engine, &layout, pieces).await,
-                    }
-                });
-                // The receiver is gone only when it has failed, and its error ends the rewrite.
-                let _ = started.send((Box::pin(row_group), room));
-            }
-            if file.is_none() {
-                return Ok(());
-            }
-        }
-    }
-
-    async fn write(
-        &self,
-        mut started: mpsc::UnboundedReceiver<Started>,
-        partition: &Partition,
-        indexed: bool,
-        mut rows_left: u64,
-    ) -> Result<Vec<DataFile>> {
-        let Rewrite { scan, layout, drafts, .. } = &self.rewrite;
-        let (mut files, mut open) = (Vec::new(), None);
-        while let Some((row_group, _room)) = started.recv().await {
-            let mut row_group = row_group.await?;
-            if !indexed {
-                row_group.drop_page_indexes();
-            }
-            if let Some(full) = open.take_if(|file| self.is_full(file, &row_group, rows_left)) {
-                files.push(full.finish().await?);
-            }
-            let file = match &mut open {
-                Some(file) => file,
-                None => {
-                    let path = paths::new_data_file(&scan.table.metadata, self.to.spec_id, partition)?;
-                    open.insert(OutputFile::create(&scan.table, layout, path, drafts)?)
-                }
-            };
-            let rows = row_group.rows();
-            file.append(row_group).await?;
-            rows_left = rows_left.saturating_sub(rows);
-            self.rewrite.rows_written.add(rows as usize);
-        }
-        if let Some(last) = open {
-            files.push(last.finish().await?);
-        }
-        Ok(files.into_iter().map(|file| DataFile { partition: partition.clone(), ..file }).collect())
-    }
-
-    /// A file that is closed never counts as small, and a small remainder joins the last file. So the
-    /// next plan finds nothing to do.
-    fn is_full(&self, file: &OutputFile, next: &RowGroup, rows_left: u64) -> bool {
-        let target = self.rewrite.target_file_bytes;
-        file.size_bytes() + next.size_bytes() > target
-            && file.size_bytes() >= target - target / 4
-            && rows_left > file.rows / 10
+        Arc::new(Self { work, properties })
     }
 }
 
-/// A row group being made, and its claim on memory.
-type Started = (futures::future::BoxFuture<'static, Result<RowGroup>>, tokio::sync::OwnedSemaphorePermit);
+/// Reads the plan's row. Without exactly one, files would be lost or doubled.
+pub fn result_of<T: DeserializeOwned>(rows: &[RecordBatch]) -> Result<T> {
+    let texts = rows.iter().filter_map(|batch| batch.columns().first()?.as_string_opt::<i32>());
+    match texts.flatten().collect::<Vec<_>>()[..] {
+        [Some(json)] => Ok(serde_json::from_str(json)?),
+        ref rows => Err(err!(Internal, "a rewrite gave {} results", rows.len())),
+    }
+}
 
-impl fmt::Debug for RewriteExec {
+impl<W> fmt::Debug for RewriteExec<W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "RewriteExec: table={}, files={}, method={:?}",
-            self.rewrite.scan.table,
-            self.tasks.len(),
-            self.rewrite.method
-        )
+        f.write_str("RewriteExec")
     }
 }
 
-impl DisplayAs for RewriteExec {
+impl<W> DisplayAs for RewriteExec<W> {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         fmt::Debug::fmt(self, f)
     }
 }
 
-impl ExecutionPlan for RewriteExec {
+impl<W: Work> ExecutionPlan for RewriteExec<W> {
     fn name(&self) -> &str {
         "RewriteExec"
     }
@@ -262,10 +76,10 @@ impl ExecutionPlan for RewriteExec {
     }
 
     fn execute(&self, _partition: usize, _: Arc<TaskContext>) -> PlanResult<SendableRecordBatchStream> {
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(spawn(self.clone().run())).err_into())))
-    }
-
-    fn metrics(&self) -> Option<MetricsSet> {
-        Some(self.rewrite.metrics.clone_inner())
+        let (work, schema) = (self.work.clone(), self.schema());
+        let row = spawn(async move {
+            Ok(RecordBatch::try_new(schema, vec![Arc::new(StringArray::from(vec![work.result().await?]))])?)
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(row).err_into())))
     }
 }

@@ -4,7 +4,8 @@ mod append;
 #[cfg(test)]
 mod both_ways;
 mod encoder;
-mod exec;
+pub(super) mod exec;
+mod group;
 mod layout;
 mod output;
 mod position_deletes;
@@ -15,6 +16,6 @@ mod units;
 mod writer;
 
 pub use append::{append, write_file};
-pub use exec::{Destination, RewriteExec};
+pub use group::{Destination, GroupRewrite};
 pub use position_deletes::write_deletes;
 pub use rewrite::{Method, Rewrite};

@@ -18,8 +18,6 @@ use crate::table::delete::Drafts;
 use crate::table::paths;
 
 const BATCH_ROWS: usize = 8192;
-/// The spec's field id of a row's position.
-const ROW_POSITION_ID: i32 = 2_147_483_645;
 
 /// Delete files for `files`, which are of one partition and each have deleted rows.
 pub async fn write_deletes(
@@ -84,7 +82,12 @@ async fn write_vectors(scan: &Scan, files: &[ScanFile], path: &str, location: &L
         ]);
         // A vector inherits its snapshot and its sequence number from its manifest.
         let blob = Blob::builder().r#type(DELETION_VECTOR_V1.to_owned()).snapshot_id(-1).sequence_number(-1);
-        blobs.push(blob.fields(vec![ROW_POSITION_ID]).properties(properties).data(bytes).build());
+        blobs.push(
+            blob.fields(vec![iceberg::metadata_columns::RESERVED_FIELD_ID_POS])
+                .properties(properties)
+                .data(bytes)
+                .build(),
+        );
     }
     let bytes = puffin::write(blobs, CompressionCodec::None).await?;
     vectors.iter_mut().for_each(|vector| vector.size_bytes = bytes.len() as u64);

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
+use datafusion::physical_plan::metrics::Count;
 use futures::StreamExt;
 use roaring::RoaringTreemap;
+use serde::{Deserialize, Serialize};
 
 use super::layout::Layout;
 use crate::engine::scan::{Scan, ScanFile};
@@ -17,7 +18,7 @@ use crate::table::delete::Drafts;
 use crate::table::{FileTask, applies_everywhere};
 
 /// How rows get from old files to new ones.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Method {
     pub order: Option<Order>,
     /// Never splice.
@@ -28,14 +29,13 @@ pub struct Method {
 
 #[derive(Clone)]
 pub struct Rewrite {
-    pub(super) scan: Scan,
+    pub(in crate::engine) scan: Scan,
     pub(super) layout: Arc<Layout>,
-    pub(super) target_file_bytes: u64,
-    pub(super) method: Method,
-    pub(super) drafts: Drafts,
+    pub(in crate::engine) target_file_bytes: u64,
+    pub(in crate::engine) method: Method,
+    pub(in crate::engine) drafts: Drafts,
     /// By path: the rows that global equality deletes remove, for the files where that is already known.
     deleted_globally: Arc<HashMap<String, Arc<RoaringTreemap>>>,
-    pub(super) metrics: ExecutionPlanMetricsSet,
     pub rows_written: Count,
     pub spliced_row_groups: Count,
     pub spills: Count,
@@ -46,20 +46,18 @@ pub struct Rewrite {
 impl Rewrite {
     /// Fails if the table's columns cannot be written faithfully.
     pub fn new(scan: Scan, target_file_bytes: u64, method: Method, drafts: &Drafts) -> Result<Self> {
-        let metrics = ExecutionPlanMetricsSet::new();
         Ok(Self {
             layout: Arc::new(Layout::for_table(&scan.table.metadata, true)?),
             // A copy cannot add row lineage.
             method: Method { recode: method.recode || scan.table.metadata.format_version >= 3, ..method },
             drafts: drafts.clone(),
             deleted_globally: Arc::default(),
-            rows_written: MetricBuilder::new(&metrics).counter("rows_written", 0),
-            spliced_row_groups: MetricBuilder::new(&metrics).counter("spliced_row_groups", 0),
-            spills: MetricBuilder::new(&metrics).spill_count(0),
+            rows_written: Count::new(),
+            spliced_row_groups: Count::new(),
+            spills: Count::new(),
             space: Space::new(&scan.engine.swap),
             scan,
             target_file_bytes,
-            metrics,
         })
     }
 
@@ -68,7 +66,11 @@ impl Rewrite {
     }
 
     /// Equality deletes of an unpartitioned spec apply to every group, so they are joined once for all of these tasks.
+    /// On a cluster, each executor joins them for its own.
     pub async fn with_global_deletes(&self, mut tasks: Vec<FileTask>) -> Result<Self> {
+        if self.scan.engine.cluster.is_some() {
+            return Ok(self.clone());
+        }
         tasks.iter_mut().for_each(|task| task.deletes.retain(|delete| self.is_global(delete)));
         tasks.retain(|task| !task.deletes.is_empty());
         let resolved = match self.scan.resolve(&tasks).await {

@@ -11,7 +11,7 @@ use super::rules::{Group, Options, PartitionKey, Rules, size_of};
 use crate::engine::FileFilter;
 use crate::engine::scan::Scan;
 use crate::engine::write::write_deletes;
-use crate::error::{Result, err};
+use crate::error::Result;
 use crate::format::manifest::{Content, Detail, Entry, FileKey};
 use crate::format::manifest_list::ManifestFile;
 use crate::format::metadata::MAIN;
@@ -93,17 +93,8 @@ pub async fn forecast(worker: &Worker, table: &Table, options: &Options) -> Resu
 
 pub async fn run(worker: &Worker, table: &Table, options: &Options) -> Result<Rewritten> {
     worker.job.progress(table, "deletes: rewriting");
-    let mut table = table.clone();
-    for _ in 0..MAX_ROUNDS {
-        let drafts = Drafts::default();
-        let outcome = attempt(worker, &table, options, &drafts).await;
-        drafts.discard(&table.storage).await;
-        match outcome? {
-            Some(report) => return Ok(report),
-            None => table = worker.job.or_cancel(table.reload()).await?,
-        }
-    }
-    Err(err!(Conflict, "other writers changed the delete files {MAX_ROUNDS} times"))
+    let attempt = |table, drafts| async move { attempt(worker, &table, options, &drafts).await };
+    worker.replan(table.clone(), (MAX_ROUNDS, "changed the delete files"), attempt).await
 }
 
 /// The new delete files. Each keeps the greatest sequence number of those that it replaces.
@@ -181,7 +172,7 @@ async fn attempt(worker: &Worker, table: &Table, options: &Options, drafts: &Dra
         let replaced = job.or_cancel(snapshot.remove(&base, delete_manifests, &removed)).await?;
         manifests.retain(|manifest| !replaced.contains(&manifest.path));
         if commit.send(&base, &snapshot.finish(&base, MAIN, manifests, job.clock.now_ms()).await?).await? {
-            let bytes = |delete: &Entry| delete.file.content_size.unwrap_or(delete.file.size_bytes);
+            let bytes = |delete: &Entry| delete.file.content_bytes();
             return Ok(Some(Rewritten {
                 rewritten_files: inputs.len(),
                 added_files: outputs.len(),

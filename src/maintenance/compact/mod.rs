@@ -2,24 +2,23 @@
 
 pub mod deletes;
 mod plan;
+mod report;
 mod rules;
 
-use std::collections::{BTreeMap, HashSet};
-use std::fmt;
-use std::sync::Arc;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
+pub use report::Compacted;
 pub use rules::{JobOrder, Options, Selection};
 
 use self::plan::{Plan, Scope, plan};
 use self::rules::{Group, PartitionKey, Rules, size_of};
-use super::words::{count, idle, size, with_notes};
+use super::words::{count, idle, with_notes};
 use super::{Forecast, Report, Worker};
 use crate::engine::scan::Scan;
-use crate::engine::swap::Space;
-use crate::engine::write::{Destination, Rewrite, RewriteExec};
+use crate::engine::write::{Destination, GroupRewrite, Rewrite};
 use crate::error::{Error, Kind, Result, err};
 use crate::format::manifest::Entry;
 use crate::table::delete::Drafts;
@@ -27,86 +26,9 @@ use crate::table::{FileTask, Replacement, Swap, Swapped, Table};
 
 /// How often a partition is planned, when other writers keep changing its files.
 const MAX_ROUNDS: usize = 3;
-/// Where a run may commit as it goes, it does so after this much input.
+/// Where a run may commit as it goes, it does so after this much input, or more if that would leave a cluster idle.
 const WAVE_BYTES: u64 = 4 << 30;
 const VERIFY: &str = "icewright.verify";
-const NAMED_FILES: usize = 10;
-
-#[derive(Debug, Default)]
-pub struct Compacted {
-    pub rewritten_files: usize,
-    pub rewritten_bytes: u64,
-    pub added_files: usize,
-    pub added_bytes: u64,
-    pub removed_delete_files: usize,
-    /// By path, each with the cause.
-    pub left_alone: BTreeMap<String, Error>,
-    spliced_row_groups: usize,
-    spilled: bool,
-    verified: bool,
-    /// Where its sorts swapped, if it made any.
-    sort: Option<Arc<Space>>,
-    pub over_budget: bool,
-    why_idle: String,
-}
-
-impl Compacted {
-    /// Names the files that could not be rewritten, if there are any.
-    pub fn shortfall(&self) -> Option<String> {
-        let describe = |(path, cause): (&String, &Error)| {
-            let name = path.rsplit('/').next().unwrap_or_default();
-            if cause.message.contains(name) { cause.message.clone() } else { format!("{path}: {cause}") }
-        };
-        let mut named: Vec<String> = self.left_alone.iter().take(NAMED_FILES).map(describe).collect();
-        named.extend((self.left_alone.len() > NAMED_FILES).then(|| "and more".to_owned()));
-        (!named.is_empty())
-            .then(|| format!("left alone {}: {}", count(self.left_alone.len(), "file"), named.join(", ")))
-    }
-}
-
-impl Report for Compacted {
-    fn in_full(&self) -> String {
-        match self.shortfall() {
-            Some(shortfall) if self.is_idle() => shortfall,
-            Some(shortfall) => format!("after {self}: {shortfall}"),
-            None => self.to_string(),
-        }
-    }
-
-    fn needs_a_word(&self) -> bool {
-        self.is_idle() || self.sort.as_ref().is_some_and(|space| space.has_swapped())
-    }
-
-    fn is_complete(&self) -> bool {
-        self.left_alone.is_empty()
-    }
-
-    fn is_idle(&self) -> bool {
-        self.rewritten_files == 0 && self.removed_delete_files == 0
-    }
-}
-
-impl fmt::Display for Compacted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_idle() {
-            return f.write_str(&idle(if self.left_alone.is_empty() {
-                &self.why_idle
-            } else {
-                "files were left alone"
-            }));
-        }
-        let notes = [
-            (self.rewritten_files > 0, format!("{} to {}", size(self.rewritten_bytes), size(self.added_bytes))),
-            (self.spliced_row_groups > 0, format!("spliced {}", count(self.spliced_row_groups, "row group"))),
-            (self.removed_delete_files > 0, format!("dropped {}", count(self.removed_delete_files, "delete file"))),
-            (self.sort.is_some(), self.sort.as_ref().map(ToString::to_string).unwrap_or_default()),
-            (self.over_budget, "more is left for the next run".to_owned()),
-            (self.verified, "verified by checksum".to_owned()),
-            (self.spilled, "equality deletes spilled to disk".to_owned()),
-        ];
-        f.write_str(&with_notes(format!("{} into {}", count(self.rewritten_files, "file"), self.added_files), notes))
-    }
-}
 
 pub async fn forecast(worker: &Worker, table: &Table, options: &Options) -> Result<Forecast> {
     let plan = plan(&worker.engine, table, options, &Scope::default()).await?;
@@ -216,11 +138,13 @@ impl Run<'_> {
 
         let rows: u64 = plan.groups.iter().flat_map(|group| &group.tasks).map(|task| task.entry.file.records).sum();
         let groups_a_commit = plan.groups.len().div_ceil(self.options.max_commits);
+        let fewest_groups = self.worker.engine.cluster.as_ref().map_or(1, |cluster| cluster.groups_at_once);
         while !plan.groups.is_empty() {
             let wave = match self.options.selection {
-                Selection::Thrifty | Selection::Tiered => groups_within(&plan.groups, WAVE_BYTES),
-                _ => groups_a_commit.min(plan.groups.len()),
+                Selection::Thrifty | Selection::Tiered => groups_within(&plan.groups, WAVE_BYTES).max(fewest_groups),
+                _ => groups_a_commit,
             };
+            let wave = wave.min(plan.groups.len());
             let rewrites = self.rewrite_wave(&rewrite, &rules, plan.sequence, plan.groups.drain(..wave).collect());
             let rewritten = tokio::select! {
                 rewritten = self.worker.job.or_cancel(rewrites) => rewritten?,
@@ -274,11 +198,9 @@ impl Run<'_> {
         let rewrite =
             &rewrite.with_global_deletes(groups.iter().flat_map(|group| group.tasks.clone()).collect()).await?;
         let rewrites = stream::iter(groups).map(|group| self.rewrite_group(rewrite, rules, sequence, group));
-        rewrites
-            .buffer_unordered(self.options.groups_at_once.min(2 * self.worker.engine.cores))
-            .boxed()
-            .try_collect()
-            .await
+        let engine = &self.worker.engine;
+        let room = engine.cluster.as_ref().map_or(2 * engine.cores, |cluster| cluster.groups_at_once);
+        rewrites.buffer_unordered(self.options.groups_at_once.min(room)).boxed().try_collect().await
     }
 
     async fn rewrite_group(
@@ -292,7 +214,13 @@ impl Run<'_> {
         let partition = (spec_id == key.0).then(|| key.1.clone());
         let (in_place, files) =
             (partition.is_some() && self.options.keeps_sequence, rules.output_files(size_of(&tasks)));
-        match RewriteExec::new(rewrite, Destination { spec_id, partition, files }, &tasks).collect().await {
+        let to = Destination { spec_id, partition, files };
+        let group = GroupRewrite { rewrite: rewrite.clone(), to, tasks: tasks[..].into() };
+        let written = match &self.worker.engine.cluster {
+            Some(cluster) => cluster.rewrite(group).await,
+            None => group.collect().await,
+        };
+        match written {
             Ok(files) => {
                 let sequence = self.options.keeps_sequence.then_some(sequence);
                 let outputs = files.into_iter().map(|file| Entry::added(spec_id, file, sequence)).collect();

@@ -112,7 +112,7 @@ pub struct Group {
 }
 
 pub fn size_of(tasks: &[FileTask]) -> u64 {
-    tasks.iter().map(|task| task.entry.file.size_bytes).sum()
+    tasks.iter().map(|task| task.entry.file.content_bytes()).sum()
 }
 
 /// It goes by rows, since a tiny file is mostly footer. Files of about one size may always join, so that none is stranded.

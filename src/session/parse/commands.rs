@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::{Words, normal, parser};
+use super::{Words, is_word, normal, parser};
 use crate::config::SwapConfig;
 use crate::error::{Result, err};
 use crate::session::statement::{Change, CursorCommand, Statement};
@@ -51,11 +51,11 @@ pub fn parse(tokens: &[TokenWithSpan]) -> Result<Option<Statement>> {
             }
         },
         ["set", DENODO_SWAP_DIR, "=" | "to", _] => {
-            let value = (words[3] != "default").then(|| texts[3].clone());
+            let value = (!is_word(&tokens[3].token, "default")).then(|| texts[3].clone());
             Statement::Change(Box::new(Change::AlterSystem { name: SwapConfig::DIR.to_owned(), value }))
         }
-        ["reset", "all"] => Statement::ResetAll("RESET"),
-        ["discard", "all"] => Statement::ResetAll("DISCARD ALL"),
+        ["reset", "all"] => Statement::ResetAll,
+        ["discard", "all"] => Statement::Cursor(CursorCommand::Discard),
         ["reset", _, ..] => Statement::Set { name: name(&words[1..]), value: None, local: false },
         ["show", _, ..] => Statement::Show(name(&words[1..])),
         ["set", scope, ..] => {
@@ -66,12 +66,15 @@ pub fn parse(tokens: &[TokenWithSpan]) -> Result<Option<Statement>> {
                     (["time", "zone", ..], _) => (start + 2, start + 2),
                     _ => return Err(err!(Syntax, "syntax error: write SET name = value")),
                 };
-            let value = match &words[value_start..] {
+            let name = name(&words[start..name_end]);
+            let value = match &tokens[value_start..] {
                 [] => return Err(err!(Syntax, "syntax error: SET has no value")),
-                ["default" | "local"] => None,
+                [only] if is_word(&only.token, "default") || (name == "timezone" && is_word(&only.token, "local")) => {
+                    None
+                }
                 _ => Some(texts[value_start..].concat()),
             };
-            Statement::Set { name: name(&words[start..name_end]), value, local: scope == "local" }
+            Statement::Set { name, value, local: scope == "local" }
         }
         _ => return Ok(None),
     }))

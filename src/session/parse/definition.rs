@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{self, Expr, SetExpr, TableObject, UnaryOpe
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::{Words, is_word, normal, plain_query, types};
+use super::{Words, is_word, normal_parts, plain_query, types};
 use crate::error::{Result, err};
 use crate::procedure::sql::term;
 use crate::session::statement::{Change, NewTable};
@@ -109,8 +109,7 @@ fn insert(parser: &mut Parser) -> Result<Change> {
     else {
         return Err(unsupported());
     };
-    let (table, mut source) =
-        (name.0.iter().filter_map(|part| part.as_ident().map(normal)).collect(), plain_query(source)?);
+    let (table, mut source) = (normal_parts(name), plain_query(source)?);
     if let SetExpr::Values(values) = &mut *source.body {
         values.rows.iter_mut().flat_map(|row| &mut row.content).for_each(keep_digits);
     }
@@ -126,6 +125,6 @@ fn keep_digits(value: &mut Expr) {
     let is_exact = |digits: &str| digits.contains('.') && !digits.contains(['e', 'E']);
     if matches!(number, Expr::Value(literal) if matches!(&literal.value, Value::Number(digits, _) if is_exact(digits)))
     {
-        *value = Expr::value(Value::SingleQuotedString(value.to_string()));
+        *value = super::text(&value);
     }
 }

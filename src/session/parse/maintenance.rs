@@ -1,17 +1,13 @@
 //! Trino's and Delta's maintenance statements, each as a call of its procedure.
 
-use datafusion::sql::sqlparser::ast::{Array, Expr, Value};
+use datafusion::sql::sqlparser::ast::{Array, Expr};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::{Words, is_word};
+use super::{Words, is_word, text};
 use crate::error::Result;
 use crate::procedure::{delta, trino};
 use crate::session::invocation::{Argument, Invocation, arguments};
-
-fn text(value: impl ToString) -> Expr {
-    Expr::value(Value::SingleQuotedString(value.to_string()))
-}
 
 fn named(name: &str, value: Expr) -> Argument {
     (Some(name.to_owned()), value)

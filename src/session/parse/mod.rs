@@ -7,7 +7,7 @@ mod tokens;
 mod types;
 mod users;
 
-use datafusion::sql::sqlparser::ast::{self, DescribeAlias, Ident};
+use datafusion::sql::sqlparser::ast::{self, DescribeAlias, Expr, Ident, ObjectName, Value};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
@@ -46,6 +46,14 @@ pub fn normal(ident: &Ident) -> String {
     if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_lowercase() }
 }
 
+pub fn normal_parts(name: &ObjectName) -> Vec<String> {
+    name.0.iter().filter_map(|part| part.as_ident()).map(normal).collect()
+}
+
+pub fn text(value: impl ToString) -> Expr {
+    Expr::value(Value::SingleQuotedString(value.to_string()))
+}
+
 fn is_word(token: &Token, wanted: &str) -> bool {
     matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted))
 }
@@ -74,7 +82,7 @@ impl Words for Parser<'_> {
     }
 
     fn name(&mut self) -> Result<Vec<String>> {
-        Ok(self.parse_object_name(false)?.0.iter().filter_map(|part| part.as_ident().map(normal)).collect())
+        Ok(normal_parts(&self.parse_object_name(false)?))
     }
 
     fn end(&self) -> Result<()> {

@@ -10,13 +10,13 @@ use tokio_postgres::types::Type;
 
 use super::Depth::{self, Columns, Names, Session};
 use super::listing::{Listing, PG_CLASS_OID, PG_PROC_OID, Relation, Routine, oid, routines};
-use super::tables::list;
 use super::{PG_CATALOG, data_type};
 use crate::engine::convert::{parse_uuid, uuid_field};
 use crate::engine::row_function;
 use crate::error::Result;
 use crate::procedure::sql::table_name;
 use crate::session::ADMIN;
+use crate::session::list;
 use crate::session::pg_type::{NO_MODIFIER, PgType, TYPES};
 
 /// One call's arguments. Each reading is None for a NULL.

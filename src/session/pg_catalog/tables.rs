@@ -1,18 +1,14 @@
 //! The tables of `pg_catalog` that have rows.
 
 use arrow::datatypes::DataType;
-use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::keywords::RESERVED_FOR_TABLE_ALIAS;
 use tokio_postgres::types::Type;
 
 use super::listing::{Listing, OWNER_OID, PG_CLASS_OID, PG_PROC_OID, Routine, oid, routines};
 use super::{CatalogTable, Depth};
 use crate::engine::{Row, row};
+use crate::session::list;
 use crate::session::pg_type::{PgType, TYPES};
-
-pub fn list<T: Into<ScalarValue>>(items: impl Iterator<Item = T>, of: &DataType) -> ScalarValue {
-    ScalarValue::List(ScalarValue::new_list_nullable(&items.map(Into::into).collect::<Vec<_>>(), of))
-}
 
 pub const TABLES: &[CatalogTable] = &[
     CatalogTable {

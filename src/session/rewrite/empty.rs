@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::postgres::{cast, is_aggregate, select_of};
-use crate::session::evaluate::each_expression;
+use crate::session::parameters::each_expression;
 use crate::session::parse::normal;
 
 fn null() -> Expr {

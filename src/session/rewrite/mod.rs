@@ -5,7 +5,7 @@ mod names;
 mod postgres;
 mod time_format;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
@@ -16,8 +16,8 @@ use datafusion::sql::sqlparser::ast::{
 pub use names::shown;
 pub use postgres::select_of;
 
-use super::evaluate::each_expression;
-use super::parse::{AS_OF_TIMESTAMP, AS_OF_VERSION, normal};
+use super::parameters::each_expression;
+use super::parse::{AS_OF_TIMESTAMP, AS_OF_VERSION, normal, normal_parts};
 use super::pg_catalog;
 use crate::error::{Error, Result, err};
 
@@ -43,11 +43,18 @@ pub struct Named {
     pub functions: BTreeSet<String>,
 }
 
+/// Unless it is recursive, a name of `WITH` counts only after its own query.
+struct CommonTables {
+    names: Vec<String>,
+    visible: usize,
+}
+
 #[derive(Default)]
 struct Rewriter {
     catalog: String,
     named: Named,
-    common_tables: Vec<HashSet<String>>,
+    /// For each query that is open.
+    common_tables: Vec<CommonTables>,
     /// By qualifier: the columns that the statement reads with it.
     columns: HashMap<String, BTreeSet<String>>,
     /// For each SELECT that is open: what PostgreSQL would call its columns, from before they were rewritten.
@@ -70,7 +77,7 @@ pub fn rewrite(statement: &mut Statement, catalog: &str) -> Result<Named> {
     }
     each_expression(statement, &mut |expr| {
         if let Expr::Function(function) = expr {
-            rewriter.named.functions.insert(parts(&function.name).concat());
+            rewriter.named.functions.insert(normal_parts(&function.name).concat());
         }
     });
     Ok(rewriter.named)
@@ -92,14 +99,10 @@ fn alias_of(name: &str) -> TableAlias {
     TableAlias { explicit: true, name: Ident::with_quote('"', name), columns: Vec::new(), at: None }
 }
 
-fn parts(name: &ObjectName) -> Vec<String> {
-    name.0.iter().filter_map(|part| part.as_ident()).map(normal).collect()
-}
-
 impl Rewriter {
     /// Returns whether the name, as the statement had it, no longer qualifies its columns.
     fn add(&mut self, name: &mut ObjectName, as_of: Option<AsOf>) -> bool {
-        let parts = parts(name);
+        let parts = normal_parts(name);
         let Some((last, path)) = parts.split_last() else { return false };
         let key = match (path, &as_of) {
             ([schema], None) => [self.catalog.clone(), schema.clone(), last.clone()],
@@ -131,12 +134,16 @@ impl VisitorMut for Rewriter {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         let names = query.with.iter().flat_map(|with| &with.cte_tables).map(|table| normal(&table.alias.name));
-        self.common_tables.push(names.collect());
+        let visible = if query.with.as_ref().is_some_and(|with| with.recursive) { usize::MAX } else { 0 };
+        self.common_tables.push(CommonTables { names: names.collect(), visible });
         ControlFlow::Continue(())
     }
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         self.common_tables.pop();
+        if let Some(outer) = self.common_tables.last_mut() {
+            outer.visible = outer.visible.saturating_add(1);
+        }
         empty::fold_query(query);
         ControlFlow::Continue(())
     }
@@ -156,9 +163,10 @@ impl VisitorMut for Rewriter {
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         let TableFactor::Table { name, args, alias, .. } = factor else { return ControlFlow::Continue(()) };
-        let (parts, as_of) = (parts(name), args.as_ref().and_then(as_of));
+        let (parts, as_of) = (normal_parts(name), args.as_ref().and_then(as_of));
         let last = parts.last().cloned().unwrap_or_default();
-        if parts.len() == 1 && as_of.is_none() && self.common_tables.iter().any(|names| names.contains(&last)) {
+        let mut common = self.common_tables.iter().flat_map(|tables| tables.names.iter().take(tables.visible));
+        if parts.len() == 1 && as_of.is_none() && common.any(|name| *name == last) {
             return ControlFlow::Continue(());
         }
         let (is_catalog, is_empty) = (pg_catalog::find(&parts).is_some(), pg_catalog::is_empty(&parts, args.as_ref()));

@@ -43,7 +43,7 @@ fn of_expr(expr: &Expr) -> Name {
             Name { qualified: None, ..select.projection.first().map(of_item).unwrap_or_default() }
         }
         Expr::Function(function) => {
-            let in_postgres = super::parts(&function.name).pop().unwrap_or_default();
+            let in_postgres = super::normal_parts(&function.name).pop().unwrap_or_default();
             Name { own: own(), is_of_postgres: pg_catalog::has_function(&in_postgres), in_postgres, qualified: None }
         }
         _ => Name { own: own(), in_postgres: "?column?".to_owned(), ..Default::default() },

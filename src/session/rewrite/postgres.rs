@@ -1,5 +1,6 @@
 //! PostgreSQL's expressions, in the forms that DataFusion has for them.
 
+use arrow::datatypes::DECIMAL128_MAX_PRECISION;
 use datafusion::sql::sqlparser::ast::{
     Array, ArrayElemTypeDef, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg,
     FunctionArgExpr, FunctionArgumentList, FunctionArguments, GroupByExpr, Ident, Query, SelectItem, SetExpr, Value,
@@ -8,16 +9,15 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
 use crate::error::Result;
-use crate::session::parse::normal;
+use crate::session::parse::{normal, text};
 
 /// A double keeps any number of this many digits.
 const DOUBLE_DIGITS: usize = 15;
-const DECIMAL_DIGITS: usize = 38;
 const AGGREGATES: [&str; 11] =
     ["count", "min", "max", "sum", "avg", "array_agg", "string_agg", "bool_and", "bool_or", "json_agg", "every"];
 
 pub fn is_aggregate(expr: &Expr) -> bool {
-    matches!(expr, Expr::Function(function) if function.over.is_none() && AGGREGATES.contains(&super::parts(&function.name).concat().as_str()))
+    matches!(expr, Expr::Function(function) if function.over.is_none() && AGGREGATES.contains(&super::normal_parts(&function.name).concat().as_str()))
 }
 
 /// Text that is written in this file, and so parses.
@@ -59,10 +59,6 @@ fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
     })
 }
 
-fn text(value: &str) -> Expr {
-    Expr::value(Value::SingleQuotedString(value.to_owned()))
-}
-
 fn text_of(expr: &Expr) -> Option<&str> {
     if let Expr::Value(literal) = expr
         && let Value::SingleQuotedString(text) = &literal.value
@@ -89,7 +85,7 @@ fn long_decimal(digits: &str) -> Option<Expr> {
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
     let precision = whole.trim_start_matches('0').len() + fraction.len();
     let is_long = precision > DOUBLE_DIGITS + 2
-        && precision <= DECIMAL_DIGITS
+        && precision <= DECIMAL128_MAX_PRECISION.into()
         && digits.parse::<u64>().is_err()
         && !digits.contains(['e', 'E']);
     is_long.then(|| {
@@ -154,7 +150,7 @@ fn aggregate_one_row(query: &mut Query) {
 }
 
 fn rewrite_function(function: &mut Function) -> Result<()> {
-    let name = match &super::parts(&function.name)[..] {
+    let name = match &super::normal_parts(&function.name)[..] {
         [schema, name] if schema == "pg_catalog" => {
             function.name = Ident::new(name).into();
             name.clone()
@@ -174,7 +170,7 @@ pub fn rewrite(expr: &mut Expr, reads_catalog: bool) -> Result<()> {
     let replacement = match expr {
         Expr::Collate { expr, collation }
             if ["default", "c"]
-                .contains(&super::parts(collation).pop().unwrap_or_default().to_lowercase().as_str()) =>
+                .contains(&super::normal_parts(collation).pop().unwrap_or_default().to_lowercase().as_str()) =>
         {
             Some((**expr).clone())
         }

@@ -8,7 +8,7 @@ use datafusion::catalog::TableProvider;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::evaluate::Planner;
+use super::planner::Planner;
 use crate::catalog::TableName;
 use crate::engine::{Computed, Row, Wanted, row};
 use crate::error::Result;
@@ -108,9 +108,10 @@ fn jobs(services: &Services) -> Vec<Row> {
 }
 
 async fn resource_groups(services: Arc<Services>) -> Result<Vec<Row>> {
-    let groups =
-        [(DEFAULT_GROUP.to_owned(), services.default_group)].into_iter().chain(services.state.documents().await?);
-    Ok(groups.map(|(name, group)| group_cells(&name, group)).collect())
+    let groups = [(DEFAULT_GROUP.to_owned(), services.default_group.clone())]
+        .into_iter()
+        .chain(services.state.documents().await?);
+    Ok(groups.map(|(name, group)| group_cells(&name, &group)).collect())
 }
 
 async fn history(services: Arc<Services>, wanted: Wanted) -> Result<Vec<Row>> {

@@ -34,6 +34,19 @@ def test_a_prepared_statement_runs_again_with_other_values_and_after_a_rollback(
         connection.rollback()
 
 
+def test_discard_all_leaves_a_pools_next_client_nothing(connection):
+    connection.autocommit = True
+    connection.execute("SET statement_timeout = '1h'; DECLARE held CURSOR WITH HOLD FOR SELECT 1")
+    connection.pgconn.prepare(b"prepared", b"SELECT 1")
+
+    connection.execute("DISCARD ALL")
+
+    assert connection.execute("SHOW statement_timeout").fetchone() == ("0",)
+    assert b"does not exist" in connection.pgconn.exec_prepared(b"prepared", []).error_message
+    with pytest.raises(psycopg.errors.InvalidCursorName):
+        connection.execute("FETCH held")
+
+
 def test_a_pipeline_keeps_its_order_and_ends_at_an_error(connection):
     with connection.pipeline():
         cursors = [connection.execute(IDS_FROM, [least]) for least in (9, 8)]

@@ -50,10 +50,12 @@ def holding(storage: Proxy, pattern: str = r"GET .*\.parquet$") -> Iterator[Gate
 
 
 class Running:
-    """A statement on its own connection and thread."""
+    """A statement on its own connection and thread, after the `setting` of its session."""
 
-    def __init__(self, server: Server, statement: str) -> None:
+    def __init__(self, server: Server, statement: str, setting: str = "") -> None:
         self.connection = server.connect(row_factory=dict_row)
+        if setting:
+            self.connection.execute(setting.encode())
         self._statement = statement
         self._notices: SimpleQueue[str] = SimpleQueue()
         self.connection.add_notice_handler(lambda notice: self._notices.put(notice.message_primary or ""))

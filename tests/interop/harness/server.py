@@ -58,7 +58,7 @@ class Server:
         with _options(self.data_dir, self._config) as options, open(descriptor, "wb") as log:
             self._process = subprocess.Popen(
                 [*self._wrapper, str(icewright()), "serve", "--listen", "127.0.0.1:0", *options],
-                env=_environment(self._env),
+                env=environment(self._env),
                 stdout=subprocess.PIPE,
                 stderr=log,
             )
@@ -169,7 +169,7 @@ def _complete(
     with _options(data_dir, config) as options:
         return subprocess.run(
             [str(icewright()), *args, *options],
-            env=_environment(env),
+            env=environment(env),
             capture_output=True,
             text=True,
             timeout=RUN_TIMEOUT_SECONDS,
@@ -185,7 +185,7 @@ def _options(data_dir: Path, config: str) -> Iterator[list[str]]:
         yield ["--data-dir", str(data_dir), *(["--config", file.name] if config else [])]
 
 
-def _environment(overrides: Mapping[str, str] | None) -> dict[str, str]:
+def environment(overrides: Mapping[str, str] | None) -> dict[str, str]:
     """The developer's own cloud credentials and proxies never reach the binary."""
     inherited = {
         name: value

@@ -270,6 +270,22 @@ def test_each_stopped_flink_job_can_resume(lake):
     assert pending.exists() and not stray.exists()
 
 
+@pytest.mark.parametrize("folder", ["t/metadata", "elsewhere"])
+def test_the_files_of_a_flink_checkpoint_that_is_not_yet_committed_stay(lake, tmp_path, folder):
+    metadata, job = tmp_path / folder, uuid.uuid4().hex
+    table = lake.create(location=tmp_path / "t", properties={"write.metadata.path": str(metadata)})
+    commit_with_summaries(table, [{"flink.job-id": job, "flink.max-committed-checkpoint-id": "7"}])
+    writer, committed = Writer(table), set(metadata.glob("*-m0.avro"))
+    pending, stray = writer.data({"id": [2], "v": ["v"]}), table.stray()
+    writer.java.newTransaction().newFastAppend().appendFile(pending).commit()
+    (manifest,) = set(metadata.glob("*-m0.avro")) - committed
+    manifest.rename(metadata / f"{job}-{uuid.uuid4().hex}-00000-0-8-00001.avro")
+
+    table.optimize("orphans")
+
+    assert local_path(pending.location()).exists() and not stray.exists()
+
+
 def test_kafka_connect_still_finds_its_newest_offsets(lake):
     table = lake.create()
     key = "kafka.connect.offsets.control-iceberg.connect-sink"

@@ -15,6 +15,7 @@ import pytest
 
 from harness.background import HANG_SECONDS, Running, holding
 from harness.calls import sweep, system
+from harness.cluster import Node
 from harness.lake import data_files, rows
 from harness.psql import start_psql
 from harness.results import error_of, statuses, succeed
@@ -136,6 +137,27 @@ def test_sigterm_stops_the_job_and_frees_its_lease(lake, storage, proxied_config
         with pytest.raises(psycopg.OperationalError):
             job.result()
         assert_untouched_and_free()
+
+
+def test_sigterm_ends_a_script_that_is_still_loading_a_table(tmp_path, lake, storage, table, proxied_config):
+    (tmp_path / "run.toml").write_text(proxied_config)
+    script = f"SELECT count(*) FROM {CONTROL}; CREATE SCHEMA too_late"
+    arguments = [
+        "run",
+        "--data-dir",
+        str(lake.data_dir),
+        "--config",
+        "run.toml",
+        "--keep-going",
+        "-c",
+        script,
+    ]
+    with holding(storage, r"GET .*\.json$") as gate, Node(tmp_path, arguments) as process:
+        gate.wait_until_reached()
+
+        assert process.stop() == 1 and "cancelled" in process.log
+
+    assert ("too_late",) not in lake.catalog.list_namespaces()
 
 
 def test_a_job_in_another_process_waits_for_the_lease_and_says_so(

@@ -1,5 +1,6 @@
 """Routes, listings and retries, against Apache's REST catalog fixture."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -122,15 +123,33 @@ def test_a_listing_that_cannot_be_read_to_its_end_deletes_nothing(
     orders.assert_nothing_deleted()
 
 
-def test_a_neighbour_that_the_catalog_fails_to_load_keeps_its_files(serve, rest, gateway, rest_source):
+@pytest.mark.parametrize("reply", [Response.error(500), Response(200, b"<html>")], ids=["5xx", "no_json"])
+def test_a_neighbour_that_the_catalog_fails_to_load_keeps_its_files(serve, rest, gateway, rest_source, reply):
     host = create(rest, "sales", "host")
     guest = Neglected.create(rest, properties={"write.data.path": f"{host.location()}/guest"})
-    gateway.hook = failing(lambda request: request.path.endswith("/orders"), Response.error(500))
+    gateway.hook = failing(lambda request: request.path.endswith("/orders"), reply)
 
     results = maintain(serve(rest_source()), "host")
 
     guest.assert_rows_intact()
     assert_failed(results, "sales.orders")
+
+
+def test_no_metadata_file_is_an_orphan_unless_the_catalog_names_the_current_one(
+    serve, rest, gateway, rest_source
+):
+    def without_pointer(request, forward):
+        reply = forward(request)
+        if not request.path.endswith("/orders"):
+            return reply
+        return Response.of_json(json.loads(reply.body) | {"metadata-location": None}, reply.status)
+
+    orders = Neglected.create(rest)
+    gateway.hook = without_pointer
+
+    assert_succeeded(maintain(serve(rest_source())))
+
+    orders.assert_maintained()
 
 
 def test_nested_namespaces_are_swept_queried_and_named_in_a_call(serve, rest, rest_source):

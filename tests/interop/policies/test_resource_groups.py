@@ -36,7 +36,6 @@ def test_a_group_survives_a_restart_and_stays_while_a_policy_uses_it(lake, serve
         ("CALL system.create_resource_group('')", "22023"),
         ("CALL system.create_resource_group('bulk', threads => 0)", "22023"),
         ("CALL system.create_resource_group('bulk', memory_mb => -1)", "22023"),
-        ("CALL system.create_resource_group('bulk', cluster_url => 'df://127.0.0.1')", "0A000"),
         ("CALL system.drop_resource_group('default')", "55000"),
         (DROP, "42704"),
         ("SET icewright.resource_group = 'bulk'", "42704"),

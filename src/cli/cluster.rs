@@ -1,0 +1,79 @@
+//! `icewright scheduler` and `icewright executor`. A binary without the feature has their flags, and says what it lacks.
+#![cfg_attr(not(feature = "cluster"), allow(dead_code))]
+
+use std::num::NonZeroU16;
+
+use clap::Args;
+
+use super::Place;
+use crate::engine::cluster::ClusterUrl;
+
+#[derive(Args)]
+pub struct Scheduler {
+    /// The address to listen on. It asks for no password, so keep it on a private network
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50050")]
+    listen: String,
+    /// An executor that is silent for this long is lost. With none for this long, work fails
+    #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u16).range(3..))]
+    executor_timeout: u16,
+}
+
+#[derive(Args)]
+pub struct Executor {
+    #[command(flatten)]
+    pub place: Place,
+    /// The scheduler to work for
+    #[arg(long, value_name = "URL", default_value = "df://127.0.0.1:50050")]
+    scheduler: ClusterUrl,
+    /// Where the scheduler reaches it, on a private network: this port and the next, or any two with port 0
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:0")]
+    listen: String,
+    /// How many groups of files it rewrites at once [default: one for each core]
+    #[arg(long, value_name = "N")]
+    tasks: Option<NonZeroU16>,
+}
+
+#[cfg(feature = "cluster")]
+mod running {
+    use std::net::{SocketAddr, TcpListener};
+    use std::time::Duration;
+
+    use super::{Executor, Scheduler};
+    use crate::cli::stop_signal;
+    use crate::engine::cluster::{executor, scheduler};
+    use crate::error::{Context, Result};
+
+    /// Ballista binds its own sockets, and tells neither their ports nor why it could not.
+    fn try_port(address: &str) -> Result<TcpListener> {
+        TcpListener::bind(address).context(|| format!("cannot listen on {address}"))
+    }
+
+    impl Scheduler {
+        pub async fn run(self) -> Result<bool> {
+            let (stop, address) = (stop_signal()?, try_port(&self.listen)?.local_addr()?);
+            println!("The scheduler listens on df://{address}");
+            tokio::select! {
+                ended = scheduler::run(address, Duration::from_secs(self.executor_timeout.into())) => ended?,
+                () = stop => {}
+            }
+            Ok(true)
+        }
+    }
+
+    impl Executor {
+        fn addresses(&self) -> Result<[SocketAddr; 2]> {
+            let first = try_port(&self.listen)?;
+            let mut next = first.local_addr()?;
+            next.set_port(if self.listen.ends_with(":0") { 0 } else { next.port().saturating_add(1) });
+            Ok([first.local_addr()?, try_port(&next.to_string())?.local_addr()?])
+        }
+
+        pub async fn run(self) -> Result<bool> {
+            let (config, stop, addresses) = (self.place.load()?, stop_signal()?, self.addresses()?);
+            println!("The executor listens on {} and {}, for {}", addresses[0], addresses[1], self.scheduler);
+            let tasks = self.tasks.map(|tasks| tasks.get().into());
+            executor::run(&config, executor::Settings { scheduler: self.scheduler, addresses, tasks }, stop).await?;
+            Ok(true)
+        }
+    }
+}
