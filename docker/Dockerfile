@@ -5,7 +5,7 @@ WORKDIR /source
 COPY Cargo.toml Cargo.lock README.md ./
 COPY src src
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \
-    cargo install --locked --path . --root /installed
+    cargo install --locked --features cluster --path . --root /installed
 
 FROM debian:bookworm-slim
 RUN apt-get update \

@@ -1,6 +1,9 @@
 # A lake to try Icewright on. The password is that of every service: eight or more letters and digits.
 #   LAKE_PASSWORD=… docker compose --file docker/compose.yaml up --wait
 #   psql -h 127.0.0.1 -p 5433 -U admin -d lake
+# With "--profile cluster" before "up", a scheduler and two executors start too:
+#   CALL system.create_resource_group('cluster', cluster_url => 'df://scheduler:50050');
+#   SET icewright.resource_group = cluster;
 # The catalog has no login, so every port is published on loopback only.
 name: icewright
 
@@ -21,6 +24,37 @@ services:
       postgres:
         condition: service_healthy
       catalog:
+        condition: service_healthy
+
+  # It has no login, so it publishes no port.
+  scheduler:
+    profiles:
+      - cluster
+    build:
+      context: ..
+      dockerfile: docker/Dockerfile
+    command: scheduler --listen 0.0.0.0:50050
+    healthcheck:
+      test: curl --silent --output /dev/null http://127.0.0.1:50050
+      interval: 2s
+
+  executor:
+    profiles:
+      - cluster
+    build:
+      context: ..
+      dockerfile: docker/Dockerfile
+    command: executor --scheduler df://scheduler:50050 --listen 0.0.0.0:50051 --config /etc/icewright/icewright.toml
+    scale: 2
+    restart: on-failure
+    environment:
+      LAKE_PASSWORD: ${LAKE_PASSWORD:?}
+    volumes:
+      - ./compose.toml:/etc/icewright/icewright.toml:ro
+    healthcheck:
+      disable: true
+    depends_on:
+      scheduler:
         condition: service_healthy
 
   # Icewright's users, policies and history.

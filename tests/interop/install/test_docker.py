@@ -5,6 +5,7 @@ Only the addresses differ: each `host:port` is a free port of 127.0.0.1.
 
 import json
 import re
+import subprocess
 from contextlib import ExitStack
 from urllib.request import urlopen
 
@@ -12,10 +13,12 @@ import psycopg
 import strictyaml
 from pyiceberg.catalog.rest import RestCatalog as RestClient
 
+from harness.cluster import Node
 from harness.lake import data_files
 from harness.server import Server
 from harness.services import Minio, Postgres, RestCatalog, free_port
 from harness.tools import REPOSITORY
+from harness.waiting import wait_until
 from places.upkeep import append
 
 DOCKER = REPOSITORY / "docker"
@@ -23,7 +26,7 @@ PASSWORD = "chosen4compose"
 SERVICES = strictyaml.load(
     (DOCKER / "compose.yaml").read_text().replace("${LAKE_PASSWORD:?}", PASSWORD)
 ).data["services"]
-ENVIRONMENTS = {name: service["environment"] for name, service in SERVICES.items()}
+ENVIRONMENTS = {name: service.get("environment") for name, service in SERVICES.items()}
 
 
 class ComposedPostgres(Postgres):
@@ -63,6 +66,25 @@ def health(http_port):
         return reply.status
 
 
+def start_cluster(running, folder, config):
+    """The profile's services, with their own commands and health check. Returns the URL and the executors."""
+    (folder / "compose.toml").write_text(config)
+    port = free_port()
+    ports = {f"{host}:50050": port for host in ("0.0.0.0", "127.0.0.1", "scheduler")} | {"0.0.0.0:50051": 0}
+
+    def start(service, name):
+        command = on_loopback(SERVICES[service]["command"], ports)
+        command = command.replace("/etc/icewright/icewright.toml", str(folder / "compose.toml"))
+        return running.enter_context(Node(folder / name, command.split(), ENVIRONMENTS[service]))
+
+    scheduler = start("scheduler", "scheduler")
+    check = on_loopback(SERVICES["scheduler"]["healthcheck"]["test"], ports)
+    wait_until(lambda: subprocess.run([*check.split(), "--noproxy", "*"]).returncode == 0)
+    executors = [start("executor", f"executor-{n}") for n in range(int(SERVICES["executor"]["scale"]))]
+    wait_until(lambda: f"executors={len(executors)}" in scheduler.log)
+    return f"df://127.0.0.1:{port}", executors
+
+
 def test_the_images_own_config_serves_and_is_healthy(tmp_path):
     port = free_port()
     with Server(tmp_path, on_loopback((DOCKER / "image.toml").read_text(), {"0.0.0.0:9464": port})) as server:
@@ -97,3 +119,14 @@ def test_the_composed_services_make_a_lake_that_is_maintained(tmp_path):
         assert server.sql("SELECT operation FROM system.maintenance_history") == [{"operation": "compact"}]
         assert not (tmp_path / "state.db").exists()
         assert health(ports["0.0.0.0:9464"]) == 200
+
+        url, executors = start_cluster(running, tmp_path, config)
+        append(table, "west", 3)
+        server.sql(
+            f"CALL system.create_resource_group('cluster', cluster_url => '{url}')",
+            "SET icewright.resource_group = cluster",
+            "OPTIMIZE sales.orders",
+        )
+
+        assert len(data_files(table)) == 1 and any(executor.bytes_read for executor in executors)
+        assert sorted(table.scan().to_arrow()["id"].to_pylist()) == [1, 2, 3]
