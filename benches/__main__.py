@@ -16,6 +16,7 @@ from harness.lake import Lake
 
 from .bounds import measure_bounds
 from .chart import chart
+from .cluster import measure_cluster
 from .compare import Comparison
 from .engines import PEERS
 from .inputs import Inputs
@@ -41,11 +42,12 @@ def parse_arguments() -> argparse.Namespace:
     instead("--build", action="store_true", help="only build the inputs")
     instead("--redraw", action="store_true", help="only report the saved results")
     instead("--bounds", action="store_true", help="measure memory, idle cost and latency instead")
+    instead("--cluster", action="store_true", help="measure two executors beside a local run instead")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
-    if arguments.bounds and arguments.workloads:
-        parser.error("--bounds takes no workloads")
+    if (arguments.bounds or arguments.cluster) and arguments.workloads:
+        parser.error("--bounds and --cluster take no workloads")
     if arguments.runs < 1 or arguments.max_warm_ups < 0 or arguments.scale_factor <= 0:
         parser.error("--runs and --scale-factor must be positive, and --max-warm-ups not negative")
     return arguments
@@ -105,6 +107,10 @@ def main() -> None:
     elif arguments.bounds:
         with scratch_lake(inputs) as lake:
             report = measure_bounds(inputs, lake)
+        print(report)
+    elif arguments.cluster:
+        with scratch_lake(inputs) as lake, start_remote() as remote:
+            report = measure_cluster(inputs, lake, remote, arguments.runs)
         print(report)
     else:
         results = Results(arguments.results or inputs.folder / "results.json")

@@ -44,7 +44,12 @@ class Figure(NamedTuple):
 
 
 def measure_bounds(inputs: Inputs, lake: Lake) -> str:
-    figures = [sort_memory(inputs, lake), idle_pass(lake), *latency(inputs, lake), *streaming(inputs, lake)]
+    return tabulate(
+        [sort_memory(inputs, lake), idle_pass(lake), *latency(inputs, lake), *streaming(inputs, lake)]
+    )
+
+
+def tabulate(figures: list[Figure]) -> str:
     rows = [(*figure[:3], {True: "yes", False: "**no**", None: ""}[figure.is_met]) for figure in figures]
     return table_with_notes(["what", "measured", "bound", "met"], rows, [f"Hardware: {hardware()}."])
 
