@@ -1,4 +1,4 @@
--- Maintenance that runs by itself. Put your own table in place of sales.orders, and run this once:
+-- Maintenance that runs by itself. Put your own names in place of lake, sales and orders, and run this once:
 --   icewright run --config lake.toml -f sql/policies.sql
 -- From then on, each `icewright serve` on the same state database does what is due.
 

@@ -1,4 +1,4 @@
--- A week's maintenance of one Iceberg table, in Delta's dialect. Put your own table in place of sales.orders.
+-- A week's maintenance of one Iceberg table, in Delta's dialect. Put your own names in place of lake, sales and orders.
 --   icewright run --config lake.toml -f sql/weekly_delta.sql
 
 -- Add ZORDER BY (a, b) to cluster the rows by the columns that queries filter on. That rewrites every file.

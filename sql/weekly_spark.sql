@@ -1,4 +1,4 @@
--- A week's maintenance of one table, in Spark's dialect. Put your own table in place of sales.orders.
+-- A week's maintenance of one table, in Spark's dialect. Put your own names in place of lake, sales and orders.
 --   icewright run --config lake.toml -f sql/weekly_spark.sql
 
 CALL lake.system.rewrite_data_files(

@@ -1,4 +1,4 @@
--- A week's maintenance of one table, in Trino's dialect. Put your own table in place of sales.orders.
+-- A week's maintenance of one table, in Trino's dialect. Put your own names in place of lake, sales and orders.
 --   icewright run --config lake.toml -f sql/weekly_trino.sql
 
 USE lake.sales;

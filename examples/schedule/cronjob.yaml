@@ -45,4 +45,5 @@ spec:
                 name: icewright
             - name: data
               emptyDir:
+                # Swap files go here, so keep swap.max_disk_mb in the config below this.
                 sizeLimit: 20Gi
