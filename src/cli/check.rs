@@ -2,15 +2,10 @@
 
 use std::sync::Arc;
 
-use futures::TryStreamExt;
-
 use crate::catalog::{Source, Sources};
-use crate::config::{Config, EMBEDDED_CATALOG};
+use crate::config::{CatalogKind, Config, EMBEDDED_CATALOG};
 use crate::error::{Context, Result};
-use crate::format::manifest::Detail;
-use crate::format::metadata::MAIN;
-use crate::maintenance::count;
-use crate::storage::Location;
+use crate::maintenance::{count, health};
 use crate::table::Table;
 
 pub async fn run(config: &Config) -> Result<bool> {
@@ -31,22 +26,13 @@ pub async fn run(config: &Config) -> Result<bool> {
 
 async fn check(source: &Arc<Source>) -> Result<String> {
     let names = source.list_for_changes().await?;
+    if names.is_empty() && source.config.kind == CatalogKind::Sql {
+        return Ok(format!("no table is in a catalog named {source:?}, which must be the name that the writers use"));
+    }
     let control = names.iter().filter(|name| source.is_control_table(name)).count();
     let listed = format!("listed {} ({})", count(names.len(), "table"), count(control, "control table"));
     let Some(name) = names.iter().find(|name| matches!(source.shortcut(name), Ok(None))) else { return Ok(listed) };
-    let read = read_table(source, name).await.context(|| format!("{listed}, but cannot read {name}"))?;
+    let read = async { health::try_reading(&Table::load(source, name).await?).await };
+    let read = read.await.context(|| format!("{listed}, but cannot read {name}"))?;
     Ok(format!("{listed}, and read {read} of {name}"))
-}
-
-async fn read_table(source: &Arc<Source>, name: &crate::catalog::TableName) -> Result<&'static str> {
-    let table = Table::load(source, name).await?;
-    table.storage.list(&table.location()?)?.try_next().await?;
-    let mut manifests = table.entries(table.head_manifests(MAIN).await?, Detail::Paths);
-    while let Some((_, entries)) = manifests.try_next().await? {
-        if let Some(entry) = entries.first() {
-            table.storage.read_range(&Location::parse(&entry.file.path)?, 0..1).await?;
-            return Ok("the metadata, the listing, a manifest and a data file");
-        }
-    }
-    Ok("the metadata and the listing")
 }

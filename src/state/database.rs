@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use sqlx::AnyPool;
 use sqlx::any::AnyPoolOptions;
+use sqlx::sqlite::SqliteConnectOptions;
 
-use crate::error::{Result, err};
+use crate::error::{Context, Result, err};
 
 const MAX_CONNECTIONS: u32 = 4;
 const CONNECT_TIME: Duration = Duration::from_secs(10);
@@ -27,8 +28,14 @@ pub async fn connect(uri: &str) -> Result<AnyPool> {
     };
     // A pool retries a refused connection until it times out, and then no longer knows the cause.
     let first = <sqlx::AnyConnection as sqlx::Connection>::connect(uri);
-    tokio::time::timeout(CONNECT_TIME, first)
-        .await
-        .map_err(|_| err!(Service, "the database did not answer in {CONNECT_TIME:?}"))??;
+    let late = |_| err!(Service, "the database did not answer in {CONNECT_TIME:?}");
+    match tokio::time::timeout(CONNECT_TIME, first).await.map_err(late)? {
+        // SQLite does not say which file, and SQLAlchemy counts a URI's slashes in another way.
+        first if scheme == "sqlite" => {
+            let file = uri.parse::<SqliteConnectOptions>()?;
+            first.context(|| format!("the file {}", file.get_filename().display()))?;
+        }
+        first => drop(first?),
+    }
     Ok(options.connect_lazy(uri)?)
 }

@@ -59,3 +59,11 @@ def test_check_passes_an_empty_catalog(tmp_path, rest_source):
 
     assert done.returncode == 0, done
     assert line_of(done, CATALOG).startswith("ok")
+
+
+def test_check_points_at_the_name_of_a_sql_catalog_that_has_no_table(tmp_path, lake):
+    Neglected.create(lake.catalog)
+
+    done = check(tmp_path, data_source("mistyped", type="sql", uri=lake.uri))
+
+    assert "no table is in a catalog named mistyped" in line_of(done, "mistyped")

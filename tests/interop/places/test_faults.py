@@ -131,7 +131,7 @@ def test_a_missing_sqlite_catalog_fails_the_run_and_is_not_created(tmp_path):
     done = run(tmp_path / "data", "-c", call, config=config)
 
     assert done.returncode == 1
-    assert "unable to open" in done.stdout
+    assert "unable to open" in done.stdout and f"{tmp_path}/mistyped.db" in done.stdout
     assert not (tmp_path / "mistyped.db").exists()
 
 
