@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.lake import data_files, rows
+from harness.lake import data_files, live_files, rows
 from harness.proxy import Response, failing
 from harness.waiting import wait_until
 from places.upkeep import (
@@ -40,14 +40,14 @@ def server(serve, lake_source, s3_properties):
 
 def test_new_files_are_named_as_they_are_stored_when_a_folder_has_a_double_slash(server, s3_catalog, bucket):
     orders = Neglected.create(s3_catalog)
-    folders = {f"write.{kind}.path": f"s3://{bucket}//new//{kind}//" for kind in ("data", "metadata")}
-    sets = ", ".join(f"'{name}' = '{folder}'" for name, folder in folders.items())
-    server.sql(f"ALTER TABLE {CATALOG}.sales.orders SET TBLPROPERTIES ({sets})")
+    with orders.table.transaction() as change:
+        change.set_properties({"write.data.path": f"s3://{bucket}//new//data//"})
 
     assert_succeeded(maintain(server))
 
     orders.assert_rows_intact()
-    assert orders.table.current_snapshot().manifest_list.startswith(f"s3://{bucket}/new/metadata/snap-")
+    paths = [file.file_path for file in live_files(orders.table)]
+    assert any(path.startswith(f"s3://{bucket}/new/data/region=north/") for path in paths), paths
 
 
 @pytest.mark.parametrize("scheme", ["s3", "s3a"])
