@@ -11,9 +11,11 @@ use crate::table::Table;
 pub async fn run(config: &Config) -> Result<bool> {
     let mut all_work = true;
     for source in Sources::open(config)?.0.iter() {
-        let unborn =
-            config.embedded && source.config.catalog == EMBEDDED_CATALOG && !config.embedded_catalog_file().exists();
-        let outcome = if unborn { Ok("it is created at the first start".to_owned()) } else { check(source).await };
+        let is_embedded = config.embedded && source.config.catalog == EMBEDDED_CATALOG;
+        let outcome = match is_embedded && !config.embedded_catalog_file().exists() {
+            true => Ok("it is created at the first start".to_owned()),
+            false => check(source, is_embedded).await,
+        };
         all_work &= outcome.is_ok();
         let name = format!("{source:?} ({}.{})", source.config.database, source.config.name);
         match outcome {
@@ -24,9 +26,9 @@ pub async fn run(config: &Config) -> Result<bool> {
     Ok(all_work)
 }
 
-async fn check(source: &Arc<Source>) -> Result<String> {
+async fn check(source: &Arc<Source>, is_embedded: bool) -> Result<String> {
     let names = source.list_for_changes().await?;
-    if names.is_empty() && source.config.kind == CatalogKind::Sql {
+    if names.is_empty() && source.config.kind == CatalogKind::Sql && !is_embedded {
         return Ok(format!("no table is in a catalog named {source:?}, which must be the name that the writers use"));
     }
     let control = names.iter().filter(|name| source.is_control_table(name)).count();

@@ -1,6 +1,6 @@
 """`icewright check` says what works and what does not, and changes nothing."""
 
-from harness.server import check, data_source
+from harness.server import check, data_source, run
 from places.upkeep import CATALOG, Neglected
 
 
@@ -64,6 +64,9 @@ def test_check_passes_an_empty_catalog(tmp_path, rest_source):
 def test_check_points_at_the_name_of_a_sql_catalog_that_has_no_table(tmp_path, lake):
     Neglected.create(lake.catalog)
 
+    run(tmp_path, "-c", "SELECT 1")
+
     done = check(tmp_path, data_source("mistyped", type="sql", uri=lake.uri))
 
     assert "no table is in a catalog named mistyped" in line_of(done, "mistyped")
+    assert "embedded_mpp): listed 0 tables" in done.stdout
