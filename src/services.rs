@@ -79,7 +79,7 @@ impl Services {
             // So that another engine finds the catalog's tables in place.
             sources.by_catalog(EMBEDDED_CATALOG)?.list().await?;
         }
-        let engine = Engine::new((config.memory_mb.get() as usize) << 20, config.swap.clone())?;
+        let engine = Engine::for_config(config)?;
         let services = Self {
             default_group: ResourceGroup {
                 threads: NonZeroU32::new(engine.cores as u32).unwrap_or(NonZeroU32::MIN),

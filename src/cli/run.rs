@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Place, print_error, stop_signal};
 use crate::error::{Context, Result};
-use crate::job::{Event, cancelled};
+use crate::job::{Event, or_cancel};
 use crate::services::Services;
 use crate::session::{Login, Session, Statement, split};
 
@@ -82,7 +82,7 @@ impl Run {
     /// Returns false if a row reported a failure.
     async fn execute(&self, session: &mut Session, statement: Statement, cancel: &CancellationToken) -> Result<bool> {
         let statement = if self.dry_run { statement.explained() } else { statement };
-        let bound = cancel.run_until_cancelled(session.bind(&statement, Vec::new())).await.ok_or_else(cancelled)??;
+        let bound = or_cancel(cancel, session.bind(&statement, Vec::new())).await?;
         let mut printer = bound.schema.clone().map(|schema| Printer {
             format: self.format,
             schema,

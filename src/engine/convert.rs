@@ -25,11 +25,11 @@ pub fn uuid_field(name: &str, nullable: bool) -> Field {
     Field::new(name, DataType::Utf8, nullable).with_metadata(HashMap::from([(UUID_MARK.to_owned(), String::new())]))
 }
 
-/// A cast to text keeps the mark, and gives another string type.
 pub fn field_id(field: &Field) -> Option<i32> {
     field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
 }
 
+/// A cast to text keeps the mark, and gives another string type.
 pub fn is_uuid(field: &Field) -> bool {
     *field.data_type() == DataType::Utf8 && field.metadata().contains_key(UUID_MARK)
 }

@@ -37,7 +37,7 @@ pub use query::Environment;
 
 use self::cluster::{Cluster, ClusterUrl};
 use self::swap::{Swap, SwapRule};
-use crate::config::SwapConfig;
+use crate::config::{Config, SwapConfig};
 use crate::error::{Result, err};
 use crate::format::metadata::Metadata;
 
@@ -80,6 +80,10 @@ impl Engine {
         let state = SessionStateBuilder::new().with_default_features().with_config(config).with_runtime_env(runtime);
         let state = Arc::new(state.with_physical_optimizer_rule(Arc::new(SwapRule)).build());
         Ok(Self { most_sort_bytes: usize::MAX, ..Self::of(cores, memory_bytes, Swap::new(swap), state) })
+    }
+
+    pub fn for_config(config: &Config) -> Result<Self> {
+        Self::new((config.memory_mb.get() as usize) << 20, config.swap.clone())
     }
 
     fn of(cores: usize, memory_bytes: usize, swap: Swap, state: Arc<SessionState>) -> Self {

@@ -80,9 +80,8 @@ impl Job {
         if self.cancel.is_cancelled() { Err(cancelled()) } else { Ok(()) }
     }
 
-    /// Runs work that is safe to drop at any point.
     pub async fn or_cancel<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.cancel.run_until_cancelled(work).await.unwrap_or_else(|| Err(cancelled()))
+        or_cancel(&self.cancel, work).await
     }
 
     async fn report_progress(&self) -> std::convert::Infallible {
@@ -95,7 +94,12 @@ impl Job {
     }
 }
 
-pub fn cancelled() -> Error {
+/// Runs work that is safe to drop at any point.
+pub async fn or_cancel<T>(cancel: &CancellationToken, work: impl Future<Output = Result<T>>) -> Result<T> {
+    cancel.run_until_cancelled(work).await.unwrap_or_else(|| Err(cancelled()))
+}
+
+fn cancelled() -> Error {
     err!(Cancelled, "the statement was cancelled")
 }
 

@@ -94,7 +94,7 @@ pub async fn forecast(table: &Table, options: &Options) -> Result<Forecast> {
 pub async fn run(worker: &Worker, table: &Table, options: &Options) -> Result<Merged> {
     worker.job.progress(table, "manifests: merging");
     let attempt = |table, drafts| async move { attempt(worker, &table, options, &drafts).await };
-    worker.replan(table.clone(), (MAX_ROUNDS, "replaced the manifests"), attempt).await
+    worker.replan(table.clone(), MAX_ROUNDS, "replaced the manifests", attempt).await
 }
 
 /// None if another writer has replaced one of the manifests meanwhile.

@@ -90,7 +90,8 @@ impl Worker {
     async fn replan<T, F: Future<Output = Result<Option<T>>>>(
         &self,
         mut table: Table,
-        (rounds, overtaken): (usize, &str),
+        rounds: usize,
+        overtaken: &str,
         attempt: impl Fn(Table, Drafts) -> F,
     ) -> Result<T> {
         for _ in 0..rounds {

@@ -37,7 +37,7 @@ pub const DELETED: Columns = &[
     ("deleted_statistics_files_count", Type::BigInt),
 ];
 pub const SNAPSHOT_AGE: &str = "Only a snapshot from before it goes. 5 days ago, or the table's age limit if that is \
-                                       longer; a snapshot then also stays for 24 hours after it was replaced.";
+                                longer; a snapshot then also stays for 24 hours after it was replaced.";
 
 impl Call {
     /// The table that the argument `table` names, if it may be maintained.

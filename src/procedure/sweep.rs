@@ -5,8 +5,7 @@ use std::sync::Arc;
 use futures::{FutureExt, StreamExt, stream};
 
 use super::call::name_columns;
-use super::single::SNAPSHOT_AGE;
-use super::single::{ORPHANS_OLDER_THAN, RETAIN_LAST};
+use super::single::{ORPHANS_OLDER_THAN, RETAIN_LAST, SNAPSHOT_AGE};
 use super::{Call, Columns, Parameter, Procedure, Type};
 use crate::catalog::{Source, TableName, globs};
 use crate::config::{EMBEDDED_DATABASE, EMBEDDED_NAME};

@@ -15,7 +15,7 @@ use super::portal::Portals;
 use super::wire::Wire;
 use super::{Shared, login};
 use crate::error::{Kind, Result, err};
-use crate::job::cancelled;
+use crate::job::or_cancel;
 use crate::session::{Session, Statement, split};
 use crate::sync::lock;
 
@@ -136,7 +136,6 @@ impl Connection {
         &'a mut self,
         work: impl FnOnce(&'a Session) -> futures::future::BoxFuture<'a, Result<T>>,
     ) -> Result<T> {
-        let work = self.cancel.run_until_cancelled(work(&self.session));
-        self.wire.watching(async { work.await.ok_or_else(cancelled)? }).await
+        self.wire.watching(or_cancel(&self.cancel, work(&self.session))).await
     }
 }

@@ -15,7 +15,7 @@ use super::invocation::Invocation;
 use super::planner::Planner;
 use super::rewrite::shown;
 use crate::error::{Kind, Result, err};
-use crate::job::{Event, cancelled};
+use crate::job::{Event, or_cancel};
 
 type Events = BoxStream<'static, Result<Event>>;
 
@@ -76,7 +76,7 @@ fn rows(frame: DataFrame) -> Events {
 
 pub(super) fn query(frame: DataFrame, cancel: CancellationToken) -> Events {
     let until_cancelled = stream::try_unfold((rows(frame), cancel), |(mut rows, cancel)| async move {
-        let next = cancel.run_until_cancelled(rows.try_next()).await.ok_or_else(cancelled)??;
+        let next = or_cancel(&cancel, rows.try_next()).await?;
         Ok(next.map(|event| (event, (rows, cancel))))
     });
     until_cancelled.boxed()

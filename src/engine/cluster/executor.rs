@@ -47,7 +47,7 @@ pub async fn run(config: &Config, settings: Settings, stop: impl Future<Output =
     let Settings { scheduler, addresses: [for_tasks, for_answers], tasks } = settings;
     let executor = Arc::new(Executor {
         sources: Sources::open(config)?,
-        engine: Engine::new((config.memory_mb.get() as usize) << 20, config.swap.clone())?,
+        engine: Engine::for_config(config)?,
         runtime: Handle::current(),
         stopping: CancellationToken::new(),
         tasks: TaskTracker::new(),

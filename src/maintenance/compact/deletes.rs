@@ -94,7 +94,7 @@ pub async fn forecast(worker: &Worker, table: &Table, options: &Options) -> Resu
 pub async fn run(worker: &Worker, table: &Table, options: &Options) -> Result<Rewritten> {
     worker.job.progress(table, "deletes: rewriting");
     let attempt = |table, drafts| async move { attempt(worker, &table, options, &drafts).await };
-    worker.replan(table.clone(), (MAX_ROUNDS, "changed the delete files"), attempt).await
+    worker.replan(table.clone(), MAX_ROUNDS, "changed the delete files", attempt).await
 }
 
 /// The new delete files. Each keeps the greatest sequence number of those that it replaces.

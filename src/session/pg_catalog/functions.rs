@@ -15,9 +15,8 @@ use crate::engine::convert::{parse_uuid, uuid_field};
 use crate::engine::row_function;
 use crate::error::Result;
 use crate::procedure::sql::table_name;
-use crate::session::ADMIN;
-use crate::session::list;
 use crate::session::pg_type::{NO_MODIFIER, PgType, TYPES};
+use crate::session::{ADMIN, list};
 
 /// One call's arguments. Each reading is None for a NULL.
 struct Call<'a> {
