@@ -16,6 +16,10 @@ pub enum Kind {
     BadValue,
     BadTimestamp,
     DivisionByZero,
+    OutOfRange,
+    TimeOutOfRange,
+    /// Text that is no value of the type that it is cast to.
+    BadText,
     NullValue,
     NoProcedure,
     NoSchema,
@@ -37,6 +41,12 @@ pub enum Kind {
     /// A safety guard said no.
     Refused,
     Conflict,
+    /// Another process holds a lock, and nothing was changed.
+    Locked,
+    /// A prepared statement's columns are no longer those that its client was told.
+    ResultChanged,
+    InTransaction,
+    Idle,
     /// A commit was sent, and nobody knows whether it landed.
     CommitUnknown,
     Cancelled,
@@ -68,6 +78,12 @@ impl Kind {
             Self::BadValue => "22023",
             Self::BadTimestamp => "22007",
             Self::DivisionByZero => "22012",
+            Self::OutOfRange => "22003",
+            Self::TimeOutOfRange => "22008",
+            Self::BadText => "22P02",
+            Self::Locked => "55P03",
+            Self::InTransaction => "25001",
+            Self::Idle => "25P03",
             Self::NullValue => "23502",
             Self::NoSchema => "3F000",
             Self::TableExists => "42P07",
@@ -85,7 +101,7 @@ impl Kind {
             Self::BadPassword => "28P01",
             Self::Denied => "42501",
             Self::ReadOnly => "25006",
-            Self::Unsupported => "0A000",
+            Self::Unsupported | Self::ResultChanged => "0A000",
             Self::Refused => "55000",
             Self::Conflict => "40001",
             Self::CommitUnknown => "40003",
@@ -138,6 +154,11 @@ impl Error {
             }
         }
         Self::new(kind, message)
+    }
+
+    /// Whether a file is missing, or not what it should be.
+    pub fn is_damage(&self) -> bool {
+        matches!(self.kind, Kind::Corrupt | Kind::NoFile)
     }
 
     pub fn hint(mut self, hint: impl Display) -> Self {
@@ -228,6 +249,8 @@ fn arrow_kind(error: &ArrowError) -> Kind {
     match error {
         ArrowError::ParquetError(_) => Kind::Corrupt,
         ArrowError::IoError(..) => Kind::Io,
+        ArrowError::ArithmeticOverflow(_) => Kind::OutOfRange,
+        ArrowError::OffsetOverflowError(_) => Kind::Limit,
         ArrowError::DivideByZero => Kind::DivisionByZero,
         _ => Kind::BadValue,
     }

@@ -11,14 +11,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Source, Sources, TableName};
 use crate::clock::{Clock, DAY_MS};
-use crate::config::{Config, EMBEDDED_CATALOG, SwapConfig};
+use crate::config::{Config, EMBEDDED_CATALOG, SwapConfig, SystemSettings};
 use crate::engine::Engine;
 use crate::engine::cluster::ClusterUrl;
 use crate::engine::swap::remove_leftovers;
 use crate::error::{Context, Result, err};
 use crate::job::{Job, Jobs, Leases};
+use crate::maintenance::routine::Attempt;
 use crate::maintenance::{Recorder, Worker};
-use crate::state::{Document, State};
+use crate::state::{Document, State, briefly};
 use crate::storage::Location;
 use crate::sync::lock;
 use crate::table::Neighbours;
@@ -60,8 +61,10 @@ pub struct Services {
     /// When the scheduler last ended a pass; 0 before the first.
     pub last_pass_ms: AtomicI64,
     data_dir: PathBuf,
-    /// The config file's, with what is stored over it, and when that was read.
-    swap: Mutex<(SwapConfig, Option<Instant>)>,
+    /// The config file's.
+    configured: SystemSettings,
+    /// Those, with what is stored over them, and when that was read.
+    settings: Mutex<(SystemSettings, Option<Instant>)>,
     /// The jobs of one group share its cores and its memory.
     groups: Mutex<HashMap<(String, ResourceGroup), Engine>>,
 }
@@ -80,6 +83,7 @@ impl Services {
             sources.by_catalog(EMBEDDED_CATALOG)?.list().await?;
         }
         let engine = Engine::for_config(config)?;
+        let configured = SystemSettings { swap: config.swap.clone(), trash: config.trash };
         let services = Self {
             default_group: ResourceGroup {
                 threads: NonZeroU32::new(engine.cores as u32).unwrap_or(NonZeroU32::MIN),
@@ -87,53 +91,60 @@ impl Services {
                 cluster_url: None,
             },
             leases: Leases { state: state.clone(), term: Duration::from_secs(config.lease_seconds.get().into()) },
-            jobs: Jobs::default(),
+            jobs: Jobs::after(state.last_job_id().await?),
             clock: Clock::default(),
             history_ms: i64::from(config.history_days.get()) * DAY_MS,
             last_pass_ms: AtomicI64::default(),
-            swap: Mutex::new((config.swap.clone(), None)),
+            settings: Mutex::new((configured.clone(), None)),
+            configured,
             groups: Mutex::default(),
             engine,
             sources,
             state,
             data_dir,
         };
-        services.read_swap().await?;
-        [&config.swap.dir, &services.swap().dir].into_iter().for_each(|dir| remove_leftovers(dir));
+        services.read_settings(&services.state).await?;
+        [&config.swap.dir, &services.settings().swap.dir].into_iter().for_each(|dir| remove_leftovers(dir));
         Ok(Arc::new(services))
     }
 
     /// As last read.
-    pub fn swap(&self) -> SwapConfig {
-        lock(&self.swap).0.clone()
+    pub fn settings(&self) -> SystemSettings {
+        lock(&self.settings).0.clone()
     }
 
-    async fn read_swap(&self) -> Result<()> {
-        let mut swap = self.engine.swap.settings.clone();
-        self.state.documents::<Stored>().await?.iter().try_for_each(|(name, value)| swap.set(name, &value.0))?;
-        *lock(&self.swap) = (swap, Some(Instant::now()));
+    async fn read_settings(&self, state: &State) -> Result<()> {
+        let mut settings = self.configured.clone();
+        state.documents::<Stored>().await?.iter().try_for_each(|(name, value)| settings.set(name, &value.0))?;
+        *lock(&self.settings) = (settings, Some(Instant::now()));
         Ok(())
     }
 
-    /// One caller a second asks the database. Queries go on under the last settings while it is down.
-    pub async fn refresh_swap(&self) {
+    /// For work that may delete files, which must not go by old settings.
+    pub async fn reload_settings(&self) -> Result<()> {
+        self.read_settings(&self.state).await
+    }
+
+    /// One caller a second asks the database. Queries go on under the last settings while it is locked or down.
+    pub async fn refresh_settings(&self) {
         let is_stale = {
-            let read_at = &mut lock(&self.swap).1;
+            let read_at = &mut lock(&self.settings).1;
             read_at.is_none_or(|at| at.elapsed() > SETTINGS_AGE).then(|| *read_at = Some(Instant::now())).is_some()
         };
-        if is_stale && let Err(error) = self.read_swap().await {
+        if is_stale && let Err(error) = briefly(self.read_settings(&self.state.impatient())).await {
             tracing::warn!(%error, "cannot read the stored settings");
         }
     }
 
     /// No value means the config file's.
     pub async fn alter_system(&self, name: &str, value: Option<&str>) -> Result<()> {
-        let mut swap = self.swap();
-        swap.get(name)?;
+        let mut settings = self.settings();
+        settings.get(name)?;
         match value {
             Some(value) => {
-                swap.set(name, value)?;
+                settings.set(name, value)?;
                 if name == SwapConfig::DIR {
+                    let swap = settings.swap;
                     let usable = std::fs::create_dir_all(&swap.dir).and_then(|()| tempfile::tempfile_in(&swap.dir));
                     usable.map_err(|error| err!(BadValue, "{name}: cannot write in {value}: {error}"))?;
                 }
@@ -141,7 +152,7 @@ impl Services {
             }
             None => drop(self.state.remove::<Stored>(name).await?),
         }
-        self.read_swap().await
+        self.reload_settings().await
     }
 
     /// The engine of a resource group, under a session's swap settings or else the system's.
@@ -161,20 +172,31 @@ impl Services {
                 lock(&self.groups).entry((name.to_owned(), found)).or_insert_with_key(bounded).clone()
             }
         };
-        let system = self.swap();
+        let system = self.settings().swap;
         Ok(engine.with_swap(engine.swap.with(&system, swap.unwrap_or_else(|| system.clone()))))
     }
 
     pub fn worker(&self, job: Job, engine: Engine, trigger: &'static str, user: Option<String>) -> Worker {
         let data_dir = self.data_dir.to_str().and_then(|path| Location::parse(path).ok());
         let recorder = Some(Recorder { state: self.state.clone(), kept_ms: self.history_ms, trigger, user });
-        Worker { recorder, ..Worker::new(job, engine, Neighbours::new(&self.sources, data_dir)) }
+        Worker {
+            recorder,
+            trash: self.settings().trash,
+            ..Worker::new(job, engine, Neighbours::new(&self.sources, data_dir))
+        }
     }
 
-    /// Notes how a table's maintenance went, for `system.table_health` and the metrics.
-    pub async fn record(&self, source: &Source, name: &TableName, succeeded: bool) {
-        if let Err(error) = self.state.record_outcome(&source.key(name), succeeded.then(|| self.clock.now_ms())).await {
-            tracing::warn!(%error, "cannot record an outcome");
+    pub fn oldest_history_ms(&self) -> i64 {
+        self.clock.now_ms() - self.history_ms
+    }
+
+    /// Notes how operations went on a table, for `system.table_health` and the metrics.
+    pub async fn record(&self, source: &Source, name: &TableName, attempts: &[Attempt]) {
+        for Attempt { operation, error, .. } in attempts {
+            let (key, now_ms) = (source.key(name), self.clock.now_ms());
+            if let Err(error) = self.state.record_outcome(&key, operation, now_ms, error.as_deref()).await {
+                tracing::warn!(%error, "cannot record an outcome");
+            }
         }
     }
 }

@@ -1,8 +1,16 @@
-//! Locks that outlive a panic, so that one failed job does not take the others with it, and tasks that end with their owner.
+//! Locks that outlive a panic, so that one failed job does not take the others with it, tasks that end with their owner,
+//! and the threads of queries.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use crate::error::Result;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::error::{Result, err};
+
+/// What a user's SQL makes the server do happens there, and never on the threads of sockets, timers, leases and signals.
+static QUERY_THREADS: OnceLock<Handle> = OnceLock::new();
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -12,6 +20,31 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub fn spawn<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> impl Future<Output = Result<T>> {
-    let task = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(work));
+    let task = AbortOnDropHandle::new(tokio::spawn(work));
     async move { task.await? }
+}
+
+pub fn set_query_threads(threads: Handle) {
+    let _ = QUERY_THREADS.set(threads);
+}
+
+fn query_threads() -> Handle {
+    QUERY_THREADS.get().cloned().unwrap_or_else(Handle::current)
+}
+
+/// As [`spawn`], on the threads of queries.
+pub fn spawn_query<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> impl Future<Output = Result<T>> {
+    let task = AbortOnDropHandle::new(query_threads().spawn(work));
+    async move { task.await? }
+}
+
+/// Runs work that may compute for long without a pause, such as planning, on a thread of its own.
+/// Dropping the result ends it at its next pause.
+pub async fn apart<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    let (threads, dropped) = (query_threads(), CancellationToken::new());
+    let _ends_it = dropped.clone().drop_guard();
+    let done = threads.clone().spawn_blocking(move || threads.block_on(dropped.run_until_cancelled(work))).await?;
+    done.unwrap_or_else(|| Err(err!(Cancelled, "the statement was cancelled")))
 }

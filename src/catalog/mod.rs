@@ -14,13 +14,15 @@ use serde_json::Value as Json;
 pub use source::{Source, Sources, globs};
 
 use crate::error::{Context, Error, Result};
-use crate::format::metadata::Metadata;
+use crate::format::metadata::{Metadata, NAME_MAPPING};
 use crate::format::update::Change;
 use crate::storage::{Location, Storage};
 
 /// The table properties that send files to other folders.
 pub const PATH_PROPERTIES: [&str; 4] =
     ["write.data.path", "write.metadata.path", "write.object-storage.path", "write.folder-storage.path"];
+/// The properties by which Nessie makes itself known, in its settings or on a table.
+pub const NESSIE_MARKS: [&str; 2] = ["nessie.is-nessie-catalog", "nessie.commit.id"];
 pub const LOADS_AT_ONCE: usize = 16;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -106,6 +108,16 @@ pub trait Catalog: Send + Sync {
     /// Sends the change exactly once.
     async fn commit(&self, base: Base<'_>, change: &Change, now_ms: i64) -> CommitOutcome;
 
+    /// False if the catalog has said that it only shows tables. It is known once one has been loaded.
+    fn takes_commits(&self) -> bool {
+        true
+    }
+
+    /// Whether the catalog has said that it is Nessie. It is known once a table has been loaded.
+    fn is_nessie(&self) -> bool {
+        false
+    }
+
     /// Where every table that this catalog can see keeps its files.
     async fn survey(&self) -> Result<Vec<Footprint>>;
 }
@@ -117,6 +129,9 @@ pub struct Footprint {
     pub name: TableName,
     pub uuid: Option<String>,
     pub folders: Vec<Location>,
+    pub metadata_location: Option<String>,
+    /// Whether it shows signs of holding files that it did not write.
+    pub imports_files: bool,
 }
 
 impl Footprint {
@@ -127,7 +142,19 @@ impl Footprint {
             folders.push(if whole_table { folder.parent() } else { folder });
         }
         let uuid = json.and_then(|json| json["table-uuid"].as_str()).map(str::to_lowercase);
-        Self { catalog: catalog.to_owned(), name, uuid, folders: folders.iter().map(Location::resolved).collect() }
+        let imports_files = json.is_some_and(|json| {
+            let properties = &json["properties"];
+            properties[NAME_MAPPING].is_string()
+                || properties["gc.enabled"].as_str().is_some_and(|value| value.eq_ignore_ascii_case("false"))
+        });
+        Self {
+            catalog: catalog.to_owned(),
+            name,
+            uuid,
+            folders: folders.iter().map(Location::resolved).collect(),
+            metadata_location: pointer.map(str::to_owned),
+            imports_files,
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use super::sql::SqlCatalog;
 use super::{Catalog, Stored, TableName};
 use crate::config::{CatalogKind, Config, SourceConfig};
 use crate::error::{Context, Kind, Result, err};
+use crate::state::key_of;
 use crate::storage::Storage;
 use crate::sync::lock;
 
@@ -62,9 +63,16 @@ impl Source {
         self.control_tables.is_match(name.to_string())
     }
 
-    /// How the state database names a table.
+    /// How the state database names a table. One with no name stands for the whole data source.
     pub fn key(&self, name: &TableName) -> String {
-        if name.name.is_empty() { format!("{self:?}") } else { format!("{self:?}.{name}") }
+        match name.name.is_empty() {
+            true => self.schema_key(&[]),
+            false => format!("{}.{}", self.schema_key(&name.namespace), key_of([&name.name])),
+        }
+    }
+
+    pub fn schema_key(&self, namespace: &[String]) -> String {
+        key_of([&self.config.catalog].into_iter().chain(namespace))
     }
 
     /// Every statement that changes something asks first. After a failure, no table may be changed.
@@ -116,7 +124,8 @@ impl Source {
             loaded => return Ok((wanted.clone(), loaded?)),
         }
         let (names, text) = (self.list().await?, wanted.to_string());
-        let mut alike = names.iter().filter(|name| name.to_string().to_lowercase() == text.to_lowercase());
+        let folded = |name: &TableName| (name.schema().to_lowercase(), name.name.to_lowercase());
+        let mut alike = names.iter().filter(|name| folded(name) == folded(wanted));
         match (alike.next(), alike.next()) {
             (Some(name), None) => Ok((name.clone(), self.catalog.load(name).await?)),
             _ => Err(err!(NoTable, "the table {self:?}.{wanted} does not exist")

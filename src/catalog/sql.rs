@@ -18,7 +18,7 @@ use crate::config::SourceConfig;
 use crate::error::{Context, Error, Kind, Result, err};
 use crate::format::metadata::{self, Metadata};
 use crate::format::update::{self, Change};
-use crate::state::database;
+use crate::state::database::{self, BRIEF_LOCK_WAIT, Database};
 use crate::storage::{Location, Storage};
 use crate::sync::lock;
 
@@ -42,7 +42,7 @@ pub struct SqlCatalog {
     /// Whether a database without the catalog's tables gets them.
     sets_up: bool,
     storage: Storage,
-    pool: OnceCell<AnyPool>,
+    database: OnceCell<Database>,
     /// The metadata file that was last loaded or written. An operation reloads its table often, and mostly finds this.
     last: Mutex<Option<(Bytes, Arc<Metadata>)>>,
 }
@@ -78,20 +78,54 @@ impl SqlCatalog {
             warehouse: config.warehouse.clone(),
             sets_up,
             storage,
-            pool: OnceCell::new(),
+            database: OnceCell::new(),
             last: Mutex::default(),
         }
     }
 
-    async fn pool(&self) -> Result<&AnyPool> {
+    async fn database(&self) -> Result<&Database> {
         let connect = || async {
-            let pool = database::connect(&self.uri).await?;
+            let database = database::connect(&self.uri).await?;
             for statement in CREATE_TABLES.into_iter().filter(|_| self.sets_up) {
-                sqlx::query(statement).execute(&pool).await?;
+                sqlx::query(statement).execute(&database.pool).await?;
             }
-            Result::<_>::Ok(pool)
+            Result::<_>::Ok(database)
         };
-        self.pool.get_or_try_init(connect).await.context(|| "cannot reach the catalog's database")
+        self.database.get_or_try_init(connect).await.context(|| "cannot reach the catalog's database")
+    }
+
+    async fn pool(&self) -> Result<&AnyPool> {
+        Ok(&self.database().await?.pool)
+    }
+
+    /// The change is in a transaction of its own, so that only a lost reply to `COMMIT` leaves its outcome unknown.
+    async fn swap_pointer(&self, database: &Database, name: &TableName, old: &str, new: &str) -> CommitOutcome {
+        let not_made = |error: sqlx::Error| match database::is_locked(&error) {
+            true => CommitOutcome::Rejected(err!(Locked, "another process holds a lock on the catalog's database")),
+            false => CommitOutcome::Rejected(error.into()),
+        };
+        let text = format!(
+            "UPDATE iceberg_tables SET metadata_location = $5, previous_metadata_location = $4 \
+             WHERE {THIS_TABLE} AND metadata_location = $4"
+        );
+        let begin = match database.is_postgres {
+            true => format!("BEGIN; SET LOCAL lock_timeout = {}", BRIEF_LOCK_WAIT.as_millis()),
+            false => "BEGIN IMMEDIATE".to_owned(),
+        };
+        let update = async {
+            let mut change = database.impatient.begin_with(begin).await?;
+            let swap = sqlx::query(&text).bind(&self.name).bind(name.schema()).bind(&name.name).bind(old).bind(new);
+            Ok((swap.execute(&mut *change).await?.rows_affected(), change))
+        };
+        match update.await {
+            Err(error) => not_made(error),
+            Ok((0, _)) => CommitOutcome::Conflicted(err!(Conflict, "another writer committed first")),
+            Ok((_, change)) => match change.commit().await {
+                Ok(()) => CommitOutcome::Committed,
+                Err(error) if database::is_locked(&error) => not_made(error),
+                Err(error) => CommitOutcome::Unknown(Error::from(error)),
+            },
+        }
     }
 
     /// Unprepared, since another engine may add `iceberg_type` to the table at any time.
@@ -225,25 +259,20 @@ impl Catalog for SqlCatalog {
         let prepare = async {
             let json = update::apply(base.metadata, old, &change.updates, now_ms)?;
             let version = version_of(old).map_or(0, |version| version.saturating_add(1));
-            Result::<_>::Ok((self.write(json, version).await?, self.pool().await?))
+            Result::<_>::Ok((self.database().await?, self.write(json, version).await?))
         };
-        let (new, pool) = match prepare.await {
+        let (database, new) = match prepare.await {
             Ok(prepared) => prepared,
             Err(error) => return CommitOutcome::Rejected(error),
         };
-        let text = format!(
-            "UPDATE iceberg_tables SET metadata_location = $5, previous_metadata_location = $4 \
-             WHERE {THIS_TABLE} AND metadata_location = $4"
-        );
-        let swap =
-            sqlx::query(&text).bind(&self.name).bind(base.name.schema()).bind(&base.name.name).bind(old).bind(new);
-        match swap.execute(pool).await {
-            Ok(done) if done.rows_affected() == 0 => {
-                CommitOutcome::Conflicted(err!(Conflict, "another writer committed first"))
-            }
-            Ok(_) => CommitOutcome::Committed,
-            Err(error) => CommitOutcome::Unknown(Error::from(error)),
+        let outcome = self.swap_pointer(database, base.name, old, &new).await;
+        // No row has ever named this file. Left behind, it would look like another owner's version of the table.
+        if let (CommitOutcome::Conflicted(_) | CommitOutcome::Rejected(_), Ok(file)) = (&outcome, Location::parse(&new))
+            && let Err(error) = self.storage.delete(&[file]).await
+        {
+            tracing::warn!(%error, "the metadata file of a failed commit is left for orphan removal");
         }
+        outcome
     }
 
     /// Catalogs of other names in the same database count too: they often share its warehouse.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::catalog::{Source, Sources};
 use crate::config::{CatalogKind, Config, EMBEDDED_CATALOG};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Kind, Result};
 use crate::maintenance::{count, health};
 use crate::table::Table;
 
@@ -29,7 +29,8 @@ pub async fn run(config: &Config) -> Result<bool> {
 async fn check(source: &Arc<Source>, is_embedded: bool) -> Result<String> {
     let names = source.list_for_changes().await?;
     if names.is_empty() && source.config.kind == CatalogKind::Sql && !is_embedded {
-        return Ok(format!("no table is in a catalog named {source:?}, which must be the name that the writers use"));
+        let empty = format!("no table is in a catalog named {source:?}, which must be the name that the writers use");
+        return if source.schemas().await?.is_empty() { Err(Error::new(Kind::Config, empty)) } else { Ok(empty) };
     }
     let control = names.iter().filter(|name| source.is_control_table(name)).count();
     let listed = format!("listed {} ({})", count(names.len(), "table"), count(control, "control table"));

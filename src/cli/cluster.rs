@@ -10,7 +10,7 @@ use crate::engine::cluster::ClusterUrl;
 
 #[derive(Args)]
 pub struct Scheduler {
-    /// The address to listen on. It asks for no password, so keep it on a private network
+    /// The address to listen on. Beyond loopback it needs ICEWRIGHT_CLUSTER_SECRET
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50050")]
     listen: String,
     /// An executor that is silent for this long is lost. With none for this long, work fails
@@ -25,7 +25,7 @@ pub struct Executor {
     /// The scheduler to work for
     #[arg(long, value_name = "URL", default_value = "df://127.0.0.1:50050")]
     scheduler: ClusterUrl,
-    /// Where the scheduler reaches it, on a private network: this port and the next, or any two with port 0
+    /// Where the scheduler reaches it: this port and the next, or any two with port 0. Beyond loopback it needs ICEWRIGHT_CLUSTER_SECRET
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:0")]
     listen: String,
     /// How many groups of files it rewrites at once [default: one for each core]
@@ -40,6 +40,7 @@ mod running {
 
     use super::{Executor, Scheduler};
     use crate::cli::stop_signal;
+    use crate::engine::cluster::guard::Guard;
     use crate::engine::cluster::{executor, scheduler};
     use crate::error::{Context, Result};
 
@@ -51,9 +52,10 @@ mod running {
     impl Scheduler {
         pub async fn run(self) -> Result<bool> {
             let (stop, address) = (stop_signal()?, try_port(&self.listen)?.local_addr()?);
+            let guard = Guard::for_address(address)?;
             println!("The scheduler listens on df://{address}");
             tokio::select! {
-                ended = scheduler::run(address, Duration::from_secs(self.executor_timeout.into())) => ended?,
+                ended = scheduler::run(address, guard, Duration::from_secs(self.executor_timeout.into())) => ended?,
                 () = stop => {}
             }
             Ok(true)
@@ -70,9 +72,11 @@ mod running {
 
         pub async fn run(self) -> Result<bool> {
             let (config, stop, addresses) = (self.place.load()?, stop_signal()?, self.addresses()?);
+            let guard = Guard::for_address(addresses[0])?;
             println!("The executor listens on {} and {}, for {}", addresses[0], addresses[1], self.scheduler);
             let tasks = self.tasks.map(|tasks| tasks.get().into());
-            executor::run(&config, executor::Settings { scheduler: self.scheduler, addresses, tasks }, stop).await?;
+            executor::run(&config, executor::Settings { scheduler: self.scheduler, addresses, tasks, guard }, stop)
+                .await?;
             Ok(true)
         }
     }

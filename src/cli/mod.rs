@@ -4,6 +4,7 @@ mod check;
 mod cluster;
 mod demo;
 mod demo_lake;
+mod print;
 mod run;
 mod serve;
 
@@ -23,6 +24,8 @@ use crate::error::{Error, Result};
 const STACK_BYTES: usize = 256 << 20;
 /// Threads for blocking work, beyond one for each core. The allocator keeps memory for each thread.
 const DISK_THREADS: usize = 4;
+/// Queries have more threads than cores, so that the system can set a slow step of one aside for another.
+const LEAST_QUERY_THREADS: usize = 8;
 /// How long an exit waits for threads to drop what they hold, which is what removes swap files.
 const CLEAN_UP_TIME: Duration = Duration::from_secs(5);
 
@@ -98,13 +101,18 @@ pub fn main() -> ExitCode {
         }
     };
     let succeeded = || -> Result<bool> {
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .enable_all()
-            .thread_stack_size(STACK_BYTES)
-            .max_blocking_threads(std::thread::available_parallelism()?.get() + DISK_THREADS)
-            .build()?;
+        let cores = std::thread::available_parallelism()?.get();
+        let builder = || {
+            let mut builder = tokio::runtime::Builder::new_multi_thread();
+            builder.enable_all().thread_stack_size(STACK_BYTES);
+            builder
+        };
+        let runtime = builder().max_blocking_threads(cores + DISK_THREADS).build()?;
+        let queries = builder().worker_threads(LEAST_QUERY_THREADS.max(2 * cores)).build()?;
+        crate::sync::set_query_threads(queries.handle().clone());
         let outcome = runtime.block_on(runtime.spawn(work));
         runtime.shutdown_timeout(CLEAN_UP_TIME);
+        queries.shutdown_timeout(CLEAN_UP_TIME);
         outcome?
     };
     if succeeded().inspect_err(print_error).unwrap_or(false) { ExitCode::SUCCESS } else { ExitCode::FAILURE }

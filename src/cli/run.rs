@@ -1,20 +1,17 @@
 //! `icewright run`: statements without a server, for cron.
 
-use std::io::Write;
 use std::path::PathBuf;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use arrow::datatypes::SchemaRef;
-use arrow::json::writer::LineDelimited;
-use arrow::util::display::{ArrayFormatter, FormatOptions};
-use clap::{ArgGroup, Args, ValueEnum};
+use clap::{ArgGroup, Args};
 use tokio_util::sync::CancellationToken;
 
+use super::print::{Format, Printer};
 use super::{Place, print_error, stop_signal};
-use crate::error::{Context, Result};
+use crate::config::Config;
+use crate::error::{Context, Result, err};
 use crate::job::{Event, or_cancel};
 use crate::services::Services;
-use crate::session::{Login, Session, Statement, split};
+use crate::session::{Login, Session, Statement, Unparsed, split};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("sql").required(true)))]
@@ -38,13 +35,6 @@ pub struct Run {
     dry_run: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Table,
-    Csv,
-    Json,
-}
-
 impl Run {
     pub async fn run(self) -> Result<bool> {
         let script = match &self.file {
@@ -52,7 +42,9 @@ impl Run {
             None => self.command.clone().unwrap_or_default(),
         };
         let statements = split(&script)?;
-        let services = Services::open(&self.place.load()?).await?;
+        let config = self.place.load()?;
+        check_has_tables(&config, &statements)?;
+        let services = Services::open(&config).await?;
         let mut session = Session::new(&services, Login::Local, &services.sources.default_source().config.catalog)?;
         let (cancel, stop) = (CancellationToken::new(), stop_signal()?);
         let on_stop = cancel.clone();
@@ -83,12 +75,7 @@ impl Run {
     async fn execute(&self, session: &mut Session, statement: Statement, cancel: &CancellationToken) -> Result<bool> {
         let statement = if self.dry_run { statement.explained() } else { statement };
         let bound = or_cancel(cancel, session.bind(&statement, Vec::new())).await?;
-        let mut printer = bound.schema.clone().map(|schema| Printer {
-            format: self.format,
-            schema,
-            held: Vec::new(),
-            started: false,
-        });
+        let mut printer = bound.schema.clone().map(|schema| Printer::new(self.format, schema));
         let (mut running, mut succeeded) = (session.execute(bound, cancel)?, true);
         let outcome = loop {
             match running.next().await {
@@ -100,66 +87,26 @@ impl Run {
                 end => break end,
             }
         };
-        printer.filter(|printer| outcome.is_ok() || !printer.held.is_empty()).map(Printer::finish).transpose()?;
+        printer.filter(|printer| outcome.is_ok() || printer.holds_rows()).map(Printer::finish).transpose()?;
         outcome.map(|_| succeeded)
     }
 }
 
-struct Printer {
-    format: Format,
-    schema: SchemaRef,
-    /// A table's columns are as wide as their widest cell, so it is printed at the end.
-    held: Vec<RecordBatch>,
-    started: bool,
-}
-
-impl Printer {
-    fn print(&mut self, batch: &RecordBatch) -> Result<()> {
-        let out = std::io::stdout().lock();
-        let header = !std::mem::replace(&mut self.started, true);
-        match self.format {
-            Format::Table => self.held.push(batch.clone()),
-            Format::Csv => {
-                arrow::csv::WriterBuilder::new().with_header(header).build(out).write(&flat(batch, |_| true)?)?
-            }
-            Format::Json => {
-                let mut writer =
-                    arrow::json::WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(out);
-                // A JSON object's keys are text.
-                let other_keys = |column: &ArrayRef| {
-                    arrow::array::AsArray::as_map_opt(column).is_some_and(|map| !map.key_type().is_string())
-                };
-                writer.write(&flat(batch, other_keys)?)?;
-            }
-        }
-        Ok(())
+/// Maintenance of a lake that this very run would create can only mean a wrong folder.
+fn check_has_tables(config: &Config, statements: &[Unparsed]) -> Result<()> {
+    if !config.embedded || config.data_sources.len() > 1 || config.embedded_catalog_file().exists() {
+        return Ok(());
     }
-
-    fn finish(mut self) -> Result<()> {
-        if !self.started {
-            self.print(&RecordBatch::new_empty(self.schema.clone()))?;
+    let needs_tables = |statement: &Unparsed| match statement.clone().parse() {
+        Ok(Statement::Call(call)) => call.procedure.needs_tables().then_some(true),
+        Ok(Statement::Change(_)) => Some(false),
+        _ => None,
+    };
+    match statements.iter().find_map(needs_tables) {
+        Some(true) => {
+            Err(err!(Config, "there is no lake in {}, so there is nothing to maintain", config.data_dir.display())
+                .hint("Check --data-dir, or give --config."))
         }
-        if !self.held.is_empty() {
-            writeln!(std::io::stdout(), "{}", arrow::util::pretty::pretty_format_batches(&self.held)?)?;
-        }
-        Ok(())
+        _ => Ok(()),
     }
-}
-
-/// The batch, with those nested columns that are `chosen` turned into text.
-fn flat(batch: &RecordBatch, chosen: impl Fn(&ArrayRef) -> bool) -> Result<RecordBatch> {
-    let mut columns = Vec::new();
-    for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        let formatter = ArrayFormatter::try_new(column, &FormatOptions::default())?;
-        let text = || {
-            (0..column.len())
-                .map(|row| column.is_valid(row).then(|| formatter.value(row).to_string()))
-                .collect::<StringArray>()
-        };
-        columns.push((
-            field.name(),
-            if field.data_type().is_nested() && chosen(column) { std::sync::Arc::new(text()) } else { column.clone() },
-        ));
-    }
-    Ok(RecordBatch::try_from_iter(columns)?)
 }

@@ -1,6 +1,9 @@
 //! The config file: read, expanded from the environment, and checked once.
 
+mod properties;
 mod swap;
+mod system;
+mod trash;
 
 use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU32;
@@ -9,6 +12,8 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 pub use swap::SwapConfig;
+pub use system::SystemSettings;
+pub use trash::TrashConfig;
 
 use crate::error::{Context, Error, Kind, Result, err};
 
@@ -30,12 +35,14 @@ pub struct Config {
     pub memory_mb: NonZeroU32,
     pub max_connections: NonZeroU32,
     pub max_login_failures: NonZeroU32,
+    pub max_idle_seconds: NonZeroU32,
     pub tls: Option<TlsConfig>,
     pub http_listen: Option<String>,
     pub log_format: LogFormat,
     pub policy_seconds: u32,
     pub history_days: NonZeroU32,
     pub swap: SwapConfig,
+    pub trash: TrashConfig,
     #[serde(rename = "data_source")]
     pub data_sources: Vec<SourceConfig>,
 }
@@ -144,12 +151,14 @@ impl Default for Config {
             memory_mb: const { NonZeroU32::new(256).unwrap() },
             max_connections: const { NonZeroU32::new(100).unwrap() },
             max_login_failures: const { NonZeroU32::new(5).unwrap() },
+            max_idle_seconds: const { NonZeroU32::new(600).unwrap() },
             tls: None,
             http_listen: None,
             log_format: LogFormat::Text,
             policy_seconds: 30,
             history_days: const { NonZeroU32::new(30).unwrap() },
             swap: SwapConfig::default(),
+            trash: TrashConfig::default(),
             data_sources: Vec::new(),
         }
     }
@@ -177,6 +186,9 @@ impl Config {
             config.data_sources.push(embedded);
         }
         config.check_names()?;
+        for source in &config.data_sources {
+            properties::check(&source.properties).context(|| format!("data source {}", source.catalog))?;
+        }
         Ok(config)
     }
 

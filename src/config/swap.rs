@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
+use super::TrashConfig;
 use crate::error::{Error, Result, err};
 
 #[derive(Debug, Clone, Deserialize)]
@@ -46,7 +47,8 @@ impl SwapConfig {
     }
 
     fn unknown(name: &str) -> Error {
-        err!(NoObject, "there is no system setting \"{name}\"").suggest(name, Self::NAMES)
+        err!(NoObject, "there is no system setting \"{name}\"")
+            .suggest(name, Self::NAMES.into_iter().chain(TrashConfig::NAMES))
     }
 
     fn number(&mut self, name: &str) -> Result<&mut NonZeroU32> {

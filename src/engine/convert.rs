@@ -29,13 +29,12 @@ pub fn field_id(field: &Field) -> Option<i32> {
     field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
 }
 
-/// A cast to text keeps the mark, and gives another string type.
 pub fn is_uuid(field: &Field) -> bool {
     *field.data_type() == DataType::Utf8 && field.metadata().contains_key(UUID_MARK)
 }
 
 pub fn parse_uuid(text: &str) -> Result<Uuid> {
-    Uuid::try_parse(text).map_err(|_| err!(BadValue, "\"{text}\" is not a UUID"))
+    Uuid::try_parse(text).map_err(|_| err!(BadText, "\"{text}\" is not a UUID"))
 }
 
 /// A field as a query sees it.

@@ -1,10 +1,13 @@
 //! Everything that touches rows: scans, rewrites, sketches, and DataFusion's view of the tables.
 
+mod brake;
 mod checksum;
 pub mod cluster;
 mod computed;
 pub mod convert;
+pub mod expr;
 mod function;
+mod guard;
 pub mod metadata_tables;
 mod pages;
 mod provider;
@@ -33,7 +36,7 @@ pub use computed::{Computed, Row, Wanted, batch_of};
 pub use function::row_function;
 pub use provider::Provider;
 pub use prune::{Condition, FileFilter};
-pub use query::Environment;
+pub use query::{Environment, Plan};
 
 use self::cluster::{Cluster, ClusterUrl};
 use self::swap::{Swap, SwapRule};
@@ -53,6 +56,8 @@ pub struct Engine {
     threads: Arc<Semaphore>,
     /// Bounds the row groups that are being made, and so a rewrite's memory.
     row_groups: Arc<Semaphore>,
+    /// Bounds the groups of files that are being read ahead. One job takes all but one.
+    file_groups: Arc<Semaphore>,
     memory_shares: Arc<Semaphore>,
     share_bytes: usize,
     most_sort_bytes: usize,
@@ -70,15 +75,19 @@ impl Engine {
         let mut config =
             SessionConfig::new().with_create_default_catalog_and_schema(false).with_target_partitions(cores.max(2));
         for (name, value) in [
-            ("hash_join_single_partition_threshold", "0"),
-            ("hash_join_single_partition_threshold_rows", "0"),
-            ("enable_dynamic_filter_pushdown", "false"),
+            ("optimizer.hash_join_single_partition_threshold", "0"),
+            ("optimizer.hash_join_single_partition_threshold_rows", "0"),
+            ("optimizer.enable_dynamic_filter_pushdown", "false"),
+            ("sql_parser.parse_float_as_decimal", "true"),
+            ("sql_parser.map_string_types_to_utf8view", "false"),
+            // It would compare the marks in a column's metadata too, which operators do not all pass on.
+            ("execution.skip_physical_aggregate_schema_check", "true"),
         ] {
-            config.options_mut().set(&format!("datafusion.optimizer.{name}"), value)?;
+            config.options_mut().set(&format!("datafusion.{name}"), value)?;
         }
         let runtime = swap::runtime(Arc::new(GreedyMemoryPool::new(swap::SHARED_MEMORY_BYTES))).build_arc()?;
         let state = SessionStateBuilder::new().with_default_features().with_config(config).with_runtime_env(runtime);
-        let state = Arc::new(state.with_physical_optimizer_rule(Arc::new(SwapRule)).build());
+        let state = Arc::new(expr::install(state).with_physical_optimizer_rule(Arc::new(SwapRule)).build());
         Ok(Self { most_sort_bytes: usize::MAX, ..Self::of(cores, memory_bytes, Swap::new(swap), state) })
     }
 
@@ -87,10 +96,21 @@ impl Engine {
     }
 
     fn of(cores: usize, memory_bytes: usize, swap: Swap, state: Arc<SessionState>) -> Self {
-        let [threads, row_groups, memory_shares] =
-            [cores, cores.max(2), MEMORY_SHARES].map(|permits| Arc::new(Semaphore::new(permits)));
+        let [threads, row_groups, file_groups, memory_shares] =
+            [cores, cores.max(2), 2 * cores + 1, MEMORY_SHARES].map(|permits| Arc::new(Semaphore::new(permits)));
         let [share_bytes, most_sort_bytes] = [memory_bytes / MEMORY_SHARES; 2];
-        Self { cores, threads, row_groups, memory_shares, share_bytes, most_sort_bytes, swap, cluster: None, state }
+        Self {
+            cores,
+            threads,
+            row_groups,
+            file_groups,
+            memory_shares,
+            share_bytes,
+            most_sort_bytes,
+            swap,
+            cluster: None,
+            state,
+        }
     }
 
     /// That of another resource group.

@@ -96,7 +96,8 @@ impl TableProvider for Provider {
         let wanted = projection.cloned().unwrap_or_else(|| (0..all.len()).collect());
         let fields: Vec<_> = wanted.iter().map(|index| all[*index].clone()).collect();
         fields.iter().try_for_each(|field| table_schema.check_readable(field))?;
-        let filter = conjunction(filters.to_vec()).map(|filter| FileFilter::new(state, all, &self.schema, filter));
+        let filter =
+            conjunction(filters.to_vec()).map(|filter| FileFilter::new(state, table_schema, &self.schema, filter));
         let files = self.scan.files(self.snapshot.as_ref(), filter.transpose()?.as_ref()).await?;
 
         let parts = if files.iter().any(is_shared) { usize::MAX } else { files.len().max(1) };

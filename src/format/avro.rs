@@ -116,6 +116,11 @@ fn rename(schema: &mut Json, is_partition: bool, wanted: &mut dyn FnMut(i64) -> 
     }
 }
 
+/// One of the values that a writer has put in a file's header.
+pub fn header_value(file: &[u8], key: &str) -> Result<Option<String>> {
+    Ok(split_header(file)?.0.get(key).map(|value| String::from_utf8_lossy(value).into_owned()))
+}
+
 /// A file's records, inflated. The Avro library's own reader parses the schema of every file, and refuses
 /// the bytes that PyIceberg leaves after each deflate stream, which every other reader ignores.
 pub struct Records<'a> {
@@ -164,16 +169,21 @@ impl<'a> Records<'a> {
 
     /// The records that no other file has had, byte for byte and under the same schema.
     /// `known` is asked by a record's first field, which is of use only where that is a string.
-    pub fn except<'k, T: DeserializeOwned>(
+    /// `repeated` is given what was noted of each of the others.
+    pub fn except<'k, T: DeserializeOwned, K: 'k>(
         &self,
-        known: impl Fn(&[u8]) -> Option<&'k Encoded>,
+        known: impl Fn(&[u8]) -> Option<&'k (Encoded, K)>,
+        mut repeated: impl FnMut(&K),
     ) -> Result<Vec<(T, Encoded)>> {
         let mut new = Vec::new();
         self.walk(|rest| {
             let start = *rest;
             let like = take(&mut { start }, &BYTES_SCHEMA).ok().and_then(&known);
-            match like.filter(|like| Arc::ptr_eq(&like.twin, &self.twin) && start.starts_with(&like.bytes)) {
-                Some(same) => *rest = &start[same.bytes.len()..],
+            match like.filter(|(like, _)| Arc::ptr_eq(&like.twin, &self.twin) && start.starts_with(&like.bytes)) {
+                Some((same, noted)) => {
+                    *rest = &start[same.bytes.len()..];
+                    repeated(noted);
+                }
                 None => {
                     let record = take(rest, &self.twin.schema)?;
                     let bytes = start[..start.len() - rest.len()].into();

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use iceberg::spec::PrimitiveType;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -9,6 +10,7 @@ use super::avro;
 use super::manifest_list::{FieldSummary, ManifestFile};
 use super::manifest_schema::{self, PARTITION_ID};
 use super::metadata::Metadata;
+use super::metrics::uuid_bounds;
 use super::partition::{Partition, PartitionSpec};
 use super::value::Value;
 use crate::error::{Result, err};
@@ -93,7 +95,8 @@ pub struct DataFile {
     pub format: String,
     #[serde(rename = "f102", default)]
     pub partition: Partition,
-    #[serde(rename = "f103")]
+    /// See [`Self::has_row_count`].
+    #[serde(rename = "f103", with = "signed")]
     pub records: u64,
     #[serde(rename = "f104")]
     pub size_bytes: u64,
@@ -129,12 +132,30 @@ pub struct DataFile {
     pub content_size: Option<u64>,
 }
 
+/// A count that writers set to -1 where they do not know it. It is written back as it was.
+mod signed {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(count: &u64, output: S) -> Result<S::Ok, S::Error> {
+        output.serialize_i64(count.cast_signed())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
+        i64::deserialize(input).map(i64::cast_unsigned)
+    }
+}
+
 /// Several deletion vectors share a Puffin file, so a path alone does not name an entry.
 pub type FileKey = (String, Option<u64>);
 
 impl DataFile {
     pub fn content(&self) -> Content {
         self.content.unwrap_or(Content::Data)
+    }
+
+    /// An import of Avro files does not count their rows.
+    pub fn has_row_count(&self) -> bool {
+        self.records.cast_signed() >= 0
     }
 
     pub fn key(&self) -> FileKey {
@@ -245,7 +266,7 @@ pub fn read(file: &[u8], manifest: &ManifestFile, metadata: &Metadata, detail: D
         }
         if let (None, Some(next)) = (entry.file.first_row_id, &mut next_row_id) {
             entry.file.first_row_id = Some(*next);
-            *next = next.saturating_add_unsigned(entry.file.records);
+            *next = next.saturating_add(entry.file.records.cast_signed());
         }
         if let Some(spec) = spec {
             if entry.data_sequence.is_none() {
@@ -262,6 +283,25 @@ pub fn read(file: &[u8], manifest: &ManifestFile, metadata: &Metadata, detail: D
         }
         _ => Ok(entries),
     }
+}
+
+/// What a manifest list would say of a manifest that a v1 snapshot names in place.
+pub fn describe(file: &[u8], path: String, snapshot_id: i64) -> Result<ManifestFile> {
+    let mut tally = Tally::default();
+    avro::Records::open(file, Detail::Paths.skipped())?.each(|entry: Entry| {
+        tally.count(&entry);
+        Ok(())
+    })?;
+    let spec_id = avro::header_value(file, "partition-spec-id")?.and_then(|id| id.parse().ok()).unwrap_or(0);
+    Ok(ManifestFile {
+        path,
+        length: file.len() as u64,
+        spec_id,
+        sequence: Some(0),
+        min_sequence: Some(0),
+        added_snapshot_id: Some(snapshot_id),
+        ..tally.finish()
+    })
 }
 
 /// What the manifests of one commit, spec and content have in common.
@@ -321,7 +361,8 @@ pub fn write(
         spec_id: spec.id,
         content: Some(family.deletes.into()),
         added_snapshot_id: Some(snapshot_id),
-        ..tally.finish(spec)?
+        partitions: tally.summaries(spec)?,
+        ..tally.finish()
     };
     Ok((file, manifest))
 }
@@ -346,7 +387,7 @@ impl Tally {
     fn count(&mut self, entry: &Entry) {
         let (files, rows) = &mut self.counts[entry.status as usize];
         *files += 1;
-        *rows = rows.saturating_add_unsigned(entry.file.records);
+        *rows = rows.saturating_add(entry.file.records.cast_signed());
         if entry.status != Status::Deleted {
             self.min_sequence = self.min_sequence.into_iter().chain(entry.data_sequence).min();
         }
@@ -362,15 +403,22 @@ impl Tally {
         }
     }
 
-    fn finish(self, spec: &PartitionSpec) -> Result<ManifestFile> {
-        let summaries = self.ranges.iter().zip(spec.typed_fields()?).map(|(range, (_, of))| FieldSummary {
-            contains_null: range.null,
-            contains_nan: Some(range.nan),
-            lower_bound: range.bounds.as_ref().map(|(lower, _)| lower.to_bytes(of).into()),
-            upper_bound: range.bounds.as_ref().map(|(_, upper)| upper.to_bytes(of).into()),
-        });
+    /// None if no range of a UUID field would hold for every reader. Each then looks at the entries.
+    fn summaries(&self, spec: &PartitionSpec) -> Result<Option<Vec<FieldSummary>>> {
+        let summary = |(range, (_, of)): (&ValueRange, (_, &PrimitiveType))| {
+            let bounds = match range.bounds.as_ref().map(|(lower, upper)| (lower.to_bytes(of), upper.to_bytes(of))) {
+                Some((lower, upper)) if *of == PrimitiveType::Uuid => Some(uuid_bounds(&lower, &upper)?),
+                bounds => bounds,
+            };
+            let (lower_bound, upper_bound) = bounds.map(|(lower, upper)| (lower.into(), upper.into())).unzip();
+            Some(FieldSummary { contains_null: range.null, contains_nan: Some(range.nan), lower_bound, upper_bound })
+        };
+        Ok(self.ranges.iter().zip(spec.typed_fields()?).map(summary).collect())
+    }
+
+    fn finish(self) -> ManifestFile {
         let [existing, added, deleted] = self.counts;
-        Ok(ManifestFile {
+        ManifestFile {
             min_sequence: self.min_sequence,
             added_files: Some(added.0),
             existing_files: Some(existing.0),
@@ -378,8 +426,7 @@ impl Tally {
             added_rows: Some(added.1),
             existing_rows: Some(existing.1),
             deleted_rows: Some(deleted.1),
-            partitions: Some(summaries.collect()),
             ..Default::default()
-        })
+        }
     }
 }

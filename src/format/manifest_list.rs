@@ -1,13 +1,15 @@
 //! Manifest lists. A field `fN` is the spec's field with id N.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::metadata::Snapshot;
+use super::metadata::{Metadata, Snapshot};
 use super::{avro, manifest_schema};
 use crate::error::{Result, err};
+use crate::sync::lock;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ManifestFile {
@@ -69,9 +71,87 @@ impl ManifestFile {
     }
 }
 
-/// The manifests that other lists have named, by their paths.
+/// What a list says of one manifest's files, or of all of them.
+#[derive(Debug, Clone, Copy, Default)]
+struct FileCounts {
+    live: u64,
+    added: u64,
+    deleted: u64,
+}
+
+#[derive(Debug)]
+struct Noted {
+    length: u64,
+    added_snapshot_id: Option<i64>,
+    /// None where a v1 writer left them out.
+    counts: Option<FileCounts>,
+}
+
+impl Noted {
+    fn of(manifest: &ManifestFile) -> Self {
+        let counts = || {
+            let (added, deleted) = (manifest.added_files?.into(), manifest.deleted_files?.into());
+            Some(FileCounts { live: manifest.live_files()?, added, deleted })
+        };
+        Self { length: manifest.length, added_snapshot_id: manifest.added_snapshot_id, counts: counts() }
+    }
+
+    /// Only a snapshot's own manifests count for what it added and deleted.
+    fn add_to(&self, total: Option<FileCounts>, snapshot: &Snapshot) -> Option<FileCounts> {
+        let (mut total, counts) = total.zip(self.counts)?;
+        total.live += counts.live;
+        if self.added_snapshot_id? == snapshot.snapshot_id {
+            total.added += counts.added;
+            total.deleted += counts.deleted;
+        }
+        Some(total)
+    }
+}
+
+type Records = hashbrown::HashMap<Box<[u8]>, (avro::Encoded, Noted)>;
+
+/// What the lists that were read so far have named.
 #[derive(Debug, Clone, Default)]
-pub struct Seen(Arc<RwLock<hashbrown::HashMap<Box<[u8]>, avro::Encoded>>>);
+pub struct Seen {
+    /// By their paths.
+    manifests: Arc<RwLock<Records>>,
+    /// By snapshot.
+    counts: Arc<Mutex<HashMap<i64, FileCounts>>>,
+}
+
+impl Seen {
+    /// Fails if the list of a ref's snapshot, or of one before it, has lost records. Avro that lacks whole blocks is
+    /// still valid. Totals alone do not tell, since writers leave them too high, so the list must also fail to follow
+    /// from its parent's.
+    pub fn check_lists(&self, metadata: &Metadata) -> Result<()> {
+        let counts = lock(&self.counts);
+        let of_both = |snapshot: &Snapshot, verb: &str| {
+            let deletes = snapshot.total(&format!("{verb}-delete-files")).unwrap_or(0);
+            Some(snapshot.total(&format!("{verb}-data-files"))?.saturating_add(deletes))
+        };
+        let lacking = |snapshot: &Snapshot| {
+            Some(i128::from(of_both(snapshot, "total")?) - i128::from(counts.get(&snapshot.snapshot_id)?.live))
+        };
+        let has_lost_records = |snapshot: &Snapshot| {
+            let (own, parent) = (counts.get(&snapshot.snapshot_id)?, metadata.snapshot(snapshot.parent_snapshot_id?)?);
+            let follows = own.live + own.deleted >= counts.get(&parent.snapshot_id)?.live + own.added
+                && own.added >= of_both(snapshot, "added").unwrap_or(0);
+            let is_explained = follows || snapshot.summary.contains_key("deleted-duplicate-files");
+            Some(lacking(snapshot)? > lacking(parent)?.max(0) && !is_explained)
+        };
+        let mut checked = std::collections::HashSet::new();
+        for target in metadata.refs.values() {
+            let mut history =
+                metadata.ancestors(target.snapshot_id).take_while(|snapshot| checked.insert(snapshot.snapshot_id));
+            if let Some(snapshot) = history.find(|snapshot| has_lost_records(snapshot) == Some(true)) {
+                let path = snapshot.manifest_list.as_deref().unwrap_or_default();
+                return Err(err!(Corrupt, "the manifest list {path} lacks files that its snapshot counts")
+                    .hint("Put the file back from a backup, or roll back to an earlier snapshot."));
+            }
+        }
+        Ok(())
+    }
+}
 
 /// The manifests that are not yet in `seen`, which it adds. A list mostly repeats the one before it,
 /// and those records are not decoded again.
@@ -89,16 +169,22 @@ pub fn read(file: &[u8], snapshot: &Snapshot, seen: Option<&Seen>) -> Result<Vec
     };
     match seen {
         None => records.each(add)?,
-        Some(Seen(seen)) => {
-            let known = seen.read().unwrap_or_else(PoisonError::into_inner);
-            let new: Vec<(ManifestFile, _)> = records.except(|path| known.get(path))?;
+        Some(seen) => {
+            let known = seen.manifests.read().unwrap_or_else(PoisonError::into_inner);
+            let mut counts = Some(FileCounts::default());
+            let new: Vec<(ManifestFile, _)> =
+                records.except(|path| known.get(path), |noted| counts = noted.add_to(counts, snapshot))?;
             drop(known);
             for (manifest, encoded) in new {
-                let path = manifest.path.as_bytes().into();
-                if seen.write().unwrap_or_else(PoisonError::into_inner).insert(path, encoded).is_none() {
-                    add(manifest)?;
+                let (path, noted) = (manifest.path.as_bytes().into(), Noted::of(&manifest));
+                counts = noted.add_to(counts, snapshot);
+                match seen.manifests.write().unwrap_or_else(PoisonError::into_inner).insert(path, (encoded, noted)) {
+                    None => add(manifest)?,
+                    Some((_, before)) if before.length == manifest.length => {}
+                    Some(_) => return Err(err!(Corrupt, "{} is listed with two different lengths", manifest.path)),
                 }
             }
+            lock(&seen.counts).extend(counts.map(|counts| (snapshot.snapshot_id, counts)));
         }
     }
     Ok(listed)

@@ -15,6 +15,8 @@ use super::schema::TableSchema;
 use crate::error::{Result, err};
 
 pub const MAIN: &str = "main";
+/// The table property that an import sets, for files without field ids.
+pub const NAME_MAPPING: &str = "schema.name-mapping.default";
 const NEWEST_FORMAT: u8 = 3;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -72,6 +74,8 @@ pub struct Snapshot {
     pub timestamp_ms: i64,
     /// None in the oldest v1 tables, whose snapshots list their manifests in place.
     pub manifest_list: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manifests: Option<Vec<String>>,
     #[serde(default, deserialize_with = "or_empty")]
     pub summary: BTreeMap<String, String>,
     pub schema_id: Option<i32>,
@@ -86,6 +90,12 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn sequence(&self) -> i64 {
         self.sequence_number.unwrap_or(0)
+    }
+
+    /// Whether Icewright's maintenance made it.
+    pub fn is_our_rewrite(&self) -> bool {
+        let says = |key, value| self.summary.get(key).is_some_and(|found| found == value);
+        says("operation", "replace") && says("engine-name", "icewright")
     }
 
     pub fn total(&self, name: &str) -> Option<u64> {
@@ -306,12 +316,27 @@ impl Metadata {
         parse_setting(&self.properties, name).map_err(|error| err!(BadValue, "the table property {error}"))
     }
 
+    /// One of Iceberg's own boolean properties. As in Java, anything but `true` is false.
+    pub fn flag(&self, name: &str) -> Option<bool> {
+        self.properties.get(name).map(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    /// A property of which Java takes any value. One that means nothing counts as not set.
+    pub fn hint<T: FromStr>(&self, name: &str) -> Option<T> {
+        self.property(name).ok().flatten()
+    }
+
+    /// Java's writers take a size that is not above 0, which counts as not set.
+    pub fn size_bytes(&self, name: &str, default: u64) -> Result<u64> {
+        Ok(self.property::<i64>(name)?.filter(|bytes| *bytes > 0).map_or(default, i64::cast_unsigned))
+    }
+
     pub fn manifest_target_bytes(&self) -> Result<u64> {
-        Ok(self.property("commit.manifest.target-size-bytes")?.map_or(8 << 20, std::num::NonZeroU64::get))
+        self.size_bytes("commit.manifest.target-size-bytes", 8 << 20)
     }
 
     pub fn target_file_bytes(&self) -> Result<u64> {
-        Ok(self.property("write.target-file-size-bytes")?.map_or(512 << 20, std::num::NonZeroU64::get))
+        self.size_bytes("write.target-file-size-bytes", 512 << 20)
     }
 
     /// The folder that a property such as `write.data.path` names.

@@ -12,9 +12,11 @@ use parquet::file::statistics::Statistics;
 
 use super::manifest::DataFile;
 use super::metadata::Metadata;
+use super::sort_order::Order;
 use super::value::Value;
 use crate::error::Result;
 
+const DEFAULT_KEY: &str = "write.metadata.metrics.default";
 const DEFAULT_MODE: Mode = Mode::Truncate(16);
 const DEFAULT_INFERRED_COLUMNS: usize = 100;
 
@@ -51,34 +53,63 @@ pub struct Leaf {
     pub mode: Mode,
 }
 
-/// The leaves of `columns`, in Parquet's order.
+/// The leaves of `columns`, in Parquet's order, each with the mode that Java's `MetricsConfig` gives it.
 pub fn leaves(metadata: &Metadata, columns: &[NestedFieldRef]) -> Result<Vec<Leaf>> {
     fn walk(field: &NestedFieldRef, prefix: &str, repeated: bool, into: &mut Vec<(Leaf, bool)>) {
         let name = format!("{prefix}{}", field.name);
-        let (children, repeats) = match &*field.field_type {
-            Type::Primitive(of) => {
-                return into.push((Leaf { id: field.id, name, of: of.clone(), mode: Mode::None }, repeated));
-            }
-            Type::Struct(fields) => (fields.fields().iter().collect(), false),
-            Type::List(list) => (vec![&list.element_field], true),
-            Type::Map(map) => (vec![&map.key_field, &map.value_field], true),
-            Type::Variant(_) => return,
-        };
-        children.into_iter().for_each(|child| walk(child, &format!("{name}."), repeated || repeats, into));
+        if let Type::Primitive(of) = &*field.field_type {
+            return into.push((Leaf { id: field.id, name, of: of.clone(), mode: Mode::None }, repeated));
+        }
+        let repeated = repeated || !field.field_type.is_struct();
+        children(field).into_iter().for_each(|child| walk(child, &format!("{name}."), repeated, into));
     }
     let mut found = Vec::new();
     columns.iter().for_each(|column| walk(column, "", false, &mut found));
 
-    let default = metadata.property("write.metadata.metrics.default")?;
-    let inferred =
-        metadata.property("write.metadata.metrics.max-inferred-column-defaults")?.unwrap_or(DEFAULT_INFERRED_COLUMNS);
-    let with_mode = |(index, (leaf, repeated)): (usize, (Leaf, bool))| {
-        let own = metadata.property(&format!("write.metadata.metrics.column.{}", leaf.name))?;
-        let mode = own.or(default).unwrap_or(if index < inferred { DEFAULT_MODE } else { Mode::None });
-        // Inside a list or a map, Parquet's counts are not counts of values.
-        Ok(Leaf { mode: if repeated { Mode::None } else { mode }, ..leaf })
+    let most = metadata.property::<i32>("write.metadata.metrics.max-inferred-column-defaults")?;
+    let most = most.and_then(|most| most.try_into().ok()).unwrap_or(DEFAULT_INFERRED_COLUMNS);
+    let (mut first, mut structs) = (Vec::new(), 0);
+    breadth_first(metadata.current_schema().columns()?.iter().collect(), &mut first, &mut structs);
+    let default = match metadata.properties.get(DEFAULT_KEY) {
+        Some(_) => metadata.hint(DEFAULT_KEY).unwrap_or(DEFAULT_MODE),
+        None if first.len() + structs > most => Mode::None,
+        None => DEFAULT_MODE,
     };
-    found.into_iter().enumerate().map(with_mode).collect()
+    let inferred = &first[..if metadata.properties.contains_key(DEFAULT_KEY) { 0 } else { most.min(first.len()) }];
+    let sorted = match Order::of_table(metadata) {
+        Ok(Some(Order::Linear(fields))) => fields,
+        _ => Vec::new(),
+    };
+    let with_mode = |(leaf, repeated): (Leaf, bool)| {
+        let key = format!("write.metadata.metrics.column.{}", leaf.name);
+        let is_sorted = sorted.iter().any(|field| field.source_id == leaf.id && field.transform.preserves_order());
+        let mode = match default {
+            // Inside a list or a map, Parquet's counts are not counts of values.
+            _ if repeated => Mode::None,
+            _ if metadata.properties.contains_key(&key) => metadata.hint(&key).unwrap_or(default),
+            Mode::None | Mode::Counts if is_sorted || inferred.contains(&leaf.id) => DEFAULT_MODE,
+            _ => default,
+        };
+        Leaf { mode, ..leaf }
+    };
+    Ok(found.into_iter().map(with_mode).collect())
+}
+
+fn children(field: &NestedFieldRef) -> Vec<&NestedFieldRef> {
+    match &*field.field_type {
+        Type::Struct(members) => members.fields().iter().collect(),
+        Type::List(list) => vec![&list.element_field],
+        Type::Map(map) => vec![&map.key_field, &map.value_field],
+        _ => Vec::new(),
+    }
+}
+
+/// The ids of the leaves, in the order in which Java gives them metrics: those of one level before any inside it.
+fn breadth_first(fields: Vec<&NestedFieldRef>, ids: &mut Vec<i32>, structs: &mut usize) {
+    let (nested, leaves): (Vec<_>, Vec<_>) = fields.into_iter().partition(|field| !children(field).is_empty());
+    ids.extend(leaves.iter().map(|field| field.id));
+    *structs += nested.iter().filter(|field| field.field_type.is_struct()).count();
+    nested.into_iter().for_each(|field| breadth_first(children(field), ids, structs));
 }
 
 /// Fills in a file's counts and metrics. `nan_counts` has only the counts that are exact.
@@ -124,13 +155,25 @@ fn bound(statistics: &Statistics, bytes: &[u8], of: &PrimitiveType, zero: f64) -
         (PrimitiveType::Decimal { .. }, Statistics::Int32(_) | Statistics::Int64(_)) => {
             Value::decimal(&bytes.iter().rev().copied().collect::<Vec<_>>())?
         }
-        (PrimitiveType::Uuid, _) if bytes.len() != 16 => return None,
         _ => Value::from_bytes(bytes, of)?,
     };
     match value {
         Value::Double(real) if real.get() == 0.0 => Some(Value::double(zero)),
         value => Some(value).filter(|value| !value.is_nan()),
     }
+}
+
+/// Java compares the halves of a UUID as signed numbers, and every other reader compares its bytes. Given bounds in
+/// the order of bytes, these hold in both. There are none across the change of sign.
+pub fn uuid_bounds(lower: &[u8], upper: &[u8]) -> Option<(Vec<u8>, Vec<u8>)> {
+    const LOW_HALF: u128 = u64::MAX as u128;
+    let (mut lower, mut upper) =
+        (u128::from_be_bytes(lower.try_into().ok()?), u128::from_be_bytes(upper.try_into().ok()?));
+    if lower >> 63 != upper >> 63 {
+        // The first halves alone then decide.
+        (lower, upper) = ((lower & !LOW_HALF).checked_sub(1)?, (upper | LOW_HALF).checked_add(1)?);
+    }
+    (lower >> 127 == upper >> 127).then(|| (lower.to_be_bytes().to_vec(), upper.to_be_bytes().to_vec()))
 }
 
 /// A cut lower bound is still one. A cut upper bound is raised by one, or left out if it cannot be.
@@ -151,6 +194,7 @@ pub fn truncate(
             lower.truncate(length);
             (Some(lower), raise(std::mem::take(&mut upper), length, |byte| byte.checked_add(1)))
         }
+        PrimitiveType::Uuid => uuid_bounds(&lower, &upper).unzip(),
         _ => (Some(lower), Some(upper)),
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A lease saves wasted work. Safety does not rest on it: every commit is validated anyway.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio_util::task::AbortOnDropHandle;
 
@@ -20,18 +20,28 @@ pub struct Leases {
 }
 
 impl Leases {
-    /// Waits for the lease `name`, and runs `work` under it. Losing it cancels the work.
-    pub async fn hold<T, F>(&self, job: &Job, name: &str, subject: &str, work: impl FnOnce(Job) -> F) -> Result<T>
+    /// Waits for the lease `name`, at most for `patience`, and runs `work` under it. Losing it cancels the work.
+    pub async fn hold<T, F>(
+        &self,
+        job: &Job,
+        name: &str,
+        subject: &str,
+        patience: Option<Duration>,
+        work: impl FnOnce(Job) -> F,
+    ) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
+        let started = Instant::now();
         let claim = self.claim(name);
-        if !claim.take(job).await? {
+        if !job.or_cancel(claim.take(job)).await? {
             let waiting = "waiting for another job that holds the table's lease";
             job.send(Event::Notice(format!("job {}: {subject}: {waiting}", job.id)));
             job.progress(&subject, waiting);
-            while !claim.take(job).await? {
-                job.check_cancelled()?;
+            while !job.or_cancel(claim.take(job)).await? {
+                if patience.is_some_and(|patience| started.elapsed() > patience) {
+                    return Err(err!(Locked, "another job has held the table's lease for longer than lock_timeout"));
+                }
                 tokio::time::sleep(POLL_EVERY).await;
             }
         }
@@ -85,10 +95,13 @@ impl Claim {
     }
 
     async fn keep(self, job: Job, released: tokio_util::sync::CancellationToken) {
+        let mut renewed = Instant::now();
         while released.run_until_cancelled(tokio::time::sleep(self.leases.term / 3)).await.is_some() {
             match self.take(&job).await {
-                Ok(true) => {}
+                Ok(true) => renewed = Instant::now(),
                 Ok(false) => return job.cancel(),
+                // Another job may have it by now.
+                Err(_) if renewed.elapsed() > self.leases.term => return job.cancel(),
                 Err(error) => tracing::warn!(%error, "cannot renew a lease"),
             }
         }

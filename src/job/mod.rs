@@ -122,6 +122,11 @@ pub struct Jobs {
 }
 
 impl Jobs {
+    /// Its jobs are numbered on from `last_id`.
+    pub fn after(last_id: i64) -> Self {
+        Self { last_id: last_id.into(), ..Default::default() }
+    }
+
     /// Starts `work`. The channel closes once it has ended, and an error is its last message.
     pub fn start<F>(
         &self,

@@ -5,12 +5,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::sync::Arc;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
+use super::disposal::Disposal;
 use super::retention::{Expiring, Retention};
-use super::words::{count, doubted, idle, size, with_notes};
+use super::words::{count, idle, size, with_notes};
 use super::{Forecast, Report, Worker};
 use crate::catalog::folders;
 use crate::clock::display_ms;
@@ -20,15 +22,17 @@ use crate::format::manifest_list::{ManifestFile, Seen};
 use crate::format::metadata::{self, Metadata, Snapshot};
 use crate::format::update::{Change, Update};
 use crate::storage::Location;
+use crate::table::foreign::{OtherTables, Signs};
 use crate::table::reachable::{BATCH_FILES, Candidates, FileKind, Sorted, manifests_and_lists_of, manifests_of};
-use crate::table::{Commit, Table, delete, hadoop};
+use crate::table::sieve::Listed;
+use crate::table::{Commit, Table, delete};
 
 #[derive(Debug, Default)]
 pub struct Expired {
     deleted: HashMap<FileKind, usize>,
     expiring: Expiring,
     pub bytes: u64,
-    doubted: usize,
+    disposal: Disposal,
     /// Files that are not the table's to delete.
     left: usize,
     /// Another catalog entry for the same table.
@@ -37,7 +41,7 @@ pub struct Expired {
 
 impl Expired {
     fn add(&mut self, sorted: Sorted) {
-        self.doubted += sorted.doubted;
+        self.disposal.add(&sorted);
         self.left += sorted.left;
         for file in sorted.garbage {
             *self.deleted.entry(file.kind).or_default() += 1;
@@ -61,8 +65,15 @@ impl Expired {
         self.deleted.values().sum()
     }
 
+    /// Which streaming jobs hold back how many snapshots, if any do.
+    pub fn held_by_streams(&self) -> Option<String> {
+        let Expiring { for_streams, streams, .. } = &self.expiring;
+        (*for_streams > 0)
+            .then(|| format!("{} for the checkpoint of {}", count(for_streams, "snapshot"), streams.join(" and ")))
+    }
+
     fn describe(&self, [expired, deleted]: [&str; 2]) -> String {
-        let Expiring { snapshots, refs, in_grace, for_streams, threshold_ms, old } = &self.expiring;
+        let Expiring { snapshots, refs, in_grace, threshold_ms, old, .. } = &self.expiring;
         let main = match snapshots.len() + refs.len() {
             0 if *old == 0 => idle(format!("no snapshot is from before {}", display_ms(*threshold_ms))),
             0 => idle("every snapshot that is old enough is current, among the last ones to retain, or otherwise kept"),
@@ -76,20 +87,22 @@ impl Expired {
             (self.bytes > 0, size(self.bytes)),
             (!refs.is_empty(), format!("{expired} the refs {}", refs.join(" and "))),
             (*in_grace > 0, format!("kept {} for 24 hours after being replaced", count(in_grace, "snapshot"))),
-            (
-                *for_streams > 0,
-                format!("kept {} for a Flink or Kafka Connect checkpoint", count(for_streams, "snapshot")),
-            ),
+            (self.held_by_streams().is_some(), format!("kept {}", self.held_by_streams().unwrap_or_default())),
             (self.left > 0, format!("left {} {why_left}", count(self.left, "file"))),
-            doubted(self.doubted),
         ];
-        with_notes(main, notes)
+        with_notes(main, notes.into_iter().chain(self.disposal.notes(self.files())))
     }
 }
 
 impl Report for Expired {
     fn needs_a_word(&self) -> bool {
-        self.is_idle() || self.left + self.doubted + self.expiring.for_streams + self.expiring.in_grace > 0
+        self.is_idle()
+            || self.disposal.has_kept_files()
+            || self.left + self.expiring.for_streams + self.expiring.in_grace > 0
+    }
+
+    fn is_complete(&self) -> bool {
+        self.disposal.is_complete()
     }
 
     fn is_idle(&self) -> bool {
@@ -123,6 +136,7 @@ impl Batches {
             Location::parse(path).map(|list| next.add(list, FileKind::ManifestList, size_bytes))
         };
         let manifests = manifests_and_lists_of(table, going, &seen, listed).await?;
+        seen.check_lists(&table.metadata)?;
         Ok(Self { next, manifests: table.entries(manifests, Detail::Paths).fuse().boxed() })
     }
 
@@ -143,22 +157,101 @@ impl Batches {
     }
 }
 
-/// Runs the guards. Returns a report of what expires, and which files are the table's to delete.
-async fn plan(
-    worker: &Worker,
-    table: &Table,
-    retention: &Retention,
-) -> Result<(Expired, impl Fn(&Location) -> bool + use<>)> {
-    delete::check_gc_enabled(table)?;
-    let mut report =
-        Expired { expiring: retention.apply(&table.metadata, worker.job.clock.now_ms())?, ..Default::default() };
-    if !report.expiring.snapshots.is_empty() {
-        hadoop::check_newest(table).await?;
-        report.twin = worker.neighbours.twin(table).await?;
+struct Plan {
+    /// With the snapshots that expire, and no file yet.
+    report: Expired,
+    trash_days: u16,
+    /// Where the table's own files are; none if any file is its to delete.
+    folders: Option<Vec<Location>>,
+    listed: Option<Arc<Listed>>,
+    unknown_versions: Vec<Table>,
+}
+
+impl Plan {
+    /// It reads no file of the table.
+    async fn new(worker: &Worker, table: &Table, retention: &Retention) -> Result<Self> {
+        delete::check_may_delete(table)?;
+        let trash_days = worker.trash.for_table(&table.metadata.properties)?.expired_days;
+        let expiring = retention.apply(&table.metadata, worker.job.clock.now_ms())?;
+        let twin = if expiring.snapshots.is_empty() { None } else { worker.neighbours.twin(table).await? };
+        let folders = match (&twin, delete::reaches_outside(table)?) {
+            (Some(_), _) => Some(Vec::new()),
+            (None, true) => None,
+            (None, false) => Some(folders(&table.metadata.json)),
+        };
+        let report = Expired { expiring, twin, disposal: Disposal::new(table, trash_days)?, ..Default::default() };
+        Ok(Self { report, trash_days, folders, listed: None, unknown_versions: Vec::new() })
     }
-    let (alone, folders) = (report.twin.is_none(), folders(&table.metadata.json));
-    let anywhere = table.metadata.property("icewright.delete-external-files")?.unwrap_or(false);
-    Ok((report, move |file: &Location| alone && (anywhere || folders.iter().any(|folder| folder.contains(file)))))
+
+    /// Lists the table's files for signs of another owner, and to know which are missing. With a twin, none is deleted.
+    async fn guarded(worker: &Worker, table: &Table, retention: &Retention) -> Result<Self> {
+        let mut plan = Self::new(worker, table, retention).await?;
+        if plan.report.expiring.snapshots.is_empty() || plan.report.twin.is_some() {
+            return Ok(plan);
+        }
+        let (home, metadata_folder) = (table.location()?, Location::parse(&table.metadata.metadata_folder())?);
+        let (mut signs, mut listed) = (Signs::default(), Listed::new(&home));
+        for folder in
+            [Some(&home), Some(&metadata_folder).filter(|folder| !home.contains(folder))].into_iter().flatten()
+        {
+            let mut files = table.storage.list(folder)?;
+            while let Some(file) = files.try_next().await? {
+                let path = folder.below(&file.location).unwrap_or_default();
+                if *folder == home {
+                    signs.note(&file.location, path)
+                } else {
+                    signs.note_shared(&file.location, path)
+                }
+                listed.add(&file.location);
+            }
+        }
+        plan.unknown_versions = signs.check(table, OtherTables::Pass).await?;
+        plan.listed = Some(Arc::new(listed));
+        Ok(plan)
+    }
+
+    fn is_ours(&self, file: &Location) -> bool {
+        self.folders.as_ref().is_none_or(|folders| folders.iter().any(|folder| folder.contains(file)))
+    }
+
+    /// The next batch, with all spared that stays when `expiring` go.
+    async fn next(
+        &self,
+        worker: &Worker,
+        table: &Table,
+        batches: &mut Batches,
+        expiring: &HashSet<i64>,
+    ) -> Result<Option<Candidates>> {
+        let Some(mut batch) = batches.next().await? else { return Ok(None) };
+        batch.listed = self.listed.clone();
+        worker.spare(table, expiring, &self.unknown_versions, &mut batch).await?;
+        Ok(Some(batch))
+    }
+
+    /// `found` is given each batch of the files that would go.
+    async fn try_out(
+        mut self,
+        worker: &Worker,
+        table: &Table,
+        found: impl Fn(&Sorted) -> Result<()>,
+    ) -> Result<Expired> {
+        let expiring = self.report.expiring.snapshots.clone();
+        if !expiring.is_empty() {
+            let mut batches = Batches::new(table, &expiring).await?;
+            while let Some(batch) = self.next(worker, table, &mut batches, &expiring).await? {
+                let mut sorted = batch.sort_out(table).await?;
+                sorted.leave_unless(|file| self.is_ours(file));
+                found(&sorted)?;
+                self.report.add(sorted);
+            }
+        }
+        Ok(self.report)
+    }
+}
+
+/// What would go, as far as that can be told without a listing.
+pub async fn estimate(worker: &Worker, table: &Table, retention: &Retention) -> Result<Expired> {
+    Plan::new(worker, table, retention).await?.try_out(worker, table, |_| Ok(())).await
 }
 
 pub async fn forecast(worker: &Worker, table: &Table, retention: &Retention) -> Result<Forecast> {
@@ -172,17 +265,7 @@ pub async fn dry_run(
     retention: &Retention,
     found: impl Fn(&Sorted) -> Result<()>,
 ) -> Result<Forecast> {
-    let (mut report, ours) = plan(worker, table, retention).await?;
-    if !report.expiring.snapshots.is_empty() {
-        let mut batches = Batches::new(table, &report.expiring.snapshots).await?;
-        while let Some(mut batch) = batches.next().await? {
-            batch.spare_reachable(table, &report.expiring.snapshots).await?;
-            let mut sorted = batch.sort_out(table).await?;
-            sorted.leave_unless(&ours);
-            found(&sorted)?;
-            report.add(sorted);
-        }
-    }
+    let report = Plan::guarded(worker, table, retention).await?.try_out(worker, table, found).await?;
     Ok(Forecast {
         files: report.files() as u64,
         bytes: report.bytes,
@@ -193,42 +276,45 @@ pub async fn dry_run(
 pub async fn run(worker: &Worker, table: &Table, retention: &Retention) -> Result<Expired> {
     let job = &worker.job;
     job.progress(table, "snapshots: reading manifests");
-    let (mut report, ours) = job.or_cancel(plan(worker, table, retention)).await?;
+    let mut plan = job.or_cancel(Plan::guarded(worker, table, retention)).await?;
+    let mut report = std::mem::take(&mut plan.report);
     if report.is_idle() {
         return Ok(report);
     }
-    // Old snapshots are given up only once the manifests of those that stay have proved readable.
+    // Old snapshots are given up only once those that stay have proved whole.
+    let planned = std::mem::take(&mut report.expiring.snapshots);
     let (mut batches, mut batch) = job
         .or_cancel(async {
-            let mut batches = Batches::new(table, &report.expiring.snapshots).await?;
-            let mut first = batches.next().await?;
-            if let Some(first) = &mut first {
-                first.spare_reachable(table, &report.expiring.snapshots).await?;
+            let mut batches = Batches::new(table, &planned).await?;
+            let first = plan.next(worker, table, &mut batches, &planned).await?;
+            if let Some(first) = &first {
+                first.check_none_is_missing(table).await?;
             }
             Ok((batches, first))
         })
         .await?;
 
-    let (mut commit, planned) = (Commit::new(job, table), std::mem::take(&mut report.expiring.snapshots));
-    loop {
+    let mut commit = Commit::new(job, table);
+    let base = loop {
         let base = commit.base().await?;
-        delete::check_gc_enabled(&base)?;
+        delete::check_may_delete(&base)?;
         report.expiring = retention.apply(&base.metadata, job.clock.now_ms())?;
         report.expiring.snapshots.retain(|id| planned.contains(id));
         let change = change(&base.metadata, &report.expiring);
         if change.updates.is_empty() {
-            break;
+            break base;
         }
         if commit.send(&base, &change).await? {
             job.or_cancel(check_no_ref_was_lost(&base, &report.expiring)).await?;
-            break;
+            break base;
         }
-    }
+    };
 
     job.progress(table, "snapshots: deleting files");
+    let mut bin = worker.bin(table, "snapshots", plan.trash_days, base.metadata_location)?;
     while let Some(candidates) = batch {
-        report.add(worker.delete(table, candidates, &ours).await?);
-        batch = job.or_cancel(batches.next()).await?;
+        report.add(worker.delete(table, candidates, |file| plan.is_ours(file), bin.as_mut()).await?);
+        batch = job.or_cancel(plan.next(worker, table, &mut batches, &planned)).await?;
     }
     Ok(report)
 }

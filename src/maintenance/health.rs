@@ -21,6 +21,8 @@ pub struct Health {
     pub reclaimable_bytes: u64,
     /// Whether routine maintenance has work to do. Orphans do not count: finding them takes a listing.
     pub due: bool,
+    /// What keeps storage from being freed.
+    pub problem: Option<String>,
 }
 
 pub async fn check(worker: &Worker, table: &Table) -> Result<Health> {
@@ -38,9 +40,10 @@ pub async fn check(worker: &Worker, table: &Table) -> Result<Health> {
     if table.shortcut()?.is_some() {
         return Ok(health);
     }
-    if table.gc_enabled()? {
-        let expiry = expire::forecast(worker, table, &Retention::routine()).await?;
-        (health.reclaimable_bytes, health.due) = (expiry.bytes, expiry.files > 0);
+    if table.why_files_stay().is_none() {
+        let expiry = expire::estimate(worker, table, &Retention::routine()).await?;
+        (health.reclaimable_bytes, health.due) = (expiry.bytes, expiry.files() > 0);
+        health.problem = expiry.held_by_streams().map(|held| format!("expiry keeps {held}"));
     }
     health.due = health.due
         || health.delete_files > 0

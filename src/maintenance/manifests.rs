@@ -132,8 +132,7 @@ async fn attempt(worker: &Worker, table: &Table, options: &Options, drafts: &Dra
             return Ok(None);
         }
         let report = Merged { rewritten: merged.len(), added, kept: kept.len(), entries: moved };
-        let change = snapshot.finish(&base, MAIN, kept, job.clock.now_ms()).await?;
-        if commit.send(&base, &change).await? {
+        if snapshot.send(&mut commit, &base, MAIN, kept).await? {
             return Ok(Some(report));
         }
     }

@@ -1,6 +1,7 @@
 //! The operations. Each makes a plan that has no side effect, runs it, and returns a report.
 
 pub mod compact;
+mod disposal;
 pub mod expire;
 pub mod health;
 mod history;
@@ -14,15 +15,20 @@ mod retention;
 pub mod rollback;
 pub mod routine;
 pub mod stats;
+mod streams;
+pub mod trash;
 pub mod unused;
 mod words;
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 pub use history::Recorder;
 pub use retention::Retention;
 pub use words::count;
 
+use crate::clock::DAY_MS;
+use crate::config::TrashConfig;
 use crate::engine::Engine;
 use crate::error::{Result, err};
 use crate::job::Job;
@@ -31,10 +37,14 @@ use crate::storage::Location;
 use crate::sync::lock;
 use crate::table::delete::{self, Drafts};
 use crate::table::reachable::{Candidates, Sorted};
+use crate::table::trash::{Bin, Label};
 use crate::table::{Neighbours, Table};
 
 /// What an operation did. If that was nothing, its text says why.
 pub trait Report: std::fmt::Display {
+    /// False for what a person does once, so that no later run would end a failure of it.
+    const IS_REPEATED: bool = true;
+
     fn is_idle(&self) -> bool;
 
     /// Whether the caller may have expected more than its counts show.
@@ -52,7 +62,7 @@ pub trait Report: std::fmt::Display {
         self.to_string()
     }
 
-    /// False for what does not make a table healthier: a dry run, a rollback.
+    /// False for what only says what it would do.
     fn is_upkeep(&self) -> bool {
         true
     }
@@ -65,24 +75,73 @@ pub struct Worker {
     pub engine: Engine,
     pub neighbours: Arc<Neighbours>,
     pub recorder: Option<Recorder>,
+    /// A table's own properties go over it.
+    pub trash: TrashConfig,
     /// That of the operation that is running.
     pub tally: Arc<Mutex<Tally>>,
 }
 
 impl Worker {
     pub fn new(job: Job, engine: Engine, neighbours: Neighbours) -> Self {
-        Self { job, engine, neighbours: Arc::new(neighbours), recorder: None, tally: Arc::default() }
+        Self {
+            job,
+            engine,
+            neighbours: Arc::new(neighbours),
+            recorder: None,
+            trash: TrashConfig::default(),
+            tally: Arc::default(),
+        }
     }
 
     fn count(&self, add: impl FnOnce(&mut Tally)) {
         add(&mut lock(&self.tally));
     }
 
-    async fn delete(&self, table: &Table, candidates: Candidates, ours: impl Fn(&Location) -> bool) -> Result<Sorted> {
-        delete::unreachable(&self.job, table, candidates, ours, |files| {
-            self.count(|tally| tally.deleted_files += files as u64)
-        })
-        .await
+    /// Where the files of an operation go for `days`; none if they are deleted at once. A store that may not delete
+    /// cannot move either, and keeps them by its own rules.
+    fn bin(&self, table: &Table, operation: &str, days: u16, metadata_location: Option<String>) -> Result<Option<Bin>> {
+        let now_ms = self.job.clock.now_ms();
+        let label = Label {
+            operation: Some(operation.to_owned()),
+            job_id: Some(self.job.id),
+            removed_at_ms: Some(now_ms),
+            purge_after_ms: Some(now_ms + i64::from(days) * DAY_MS),
+            metadata_location,
+            origin: None,
+        };
+        Ok((days > 0 && table.storage.may_delete(&table.location()?)?).then(|| Bin::new(label)))
+    }
+
+    /// Spares what `table` reaches apart from `expiring`, and what its `unknown_versions` and other tables do.
+    async fn spare(
+        &self,
+        table: &Table,
+        expiring: &HashSet<i64>,
+        unknown_versions: &[Table],
+        candidates: &mut Candidates,
+    ) -> Result<()> {
+        candidates.spare_reachable(table, expiring).await?;
+        if !candidates.has_unspared(|_| true) {
+            return Ok(());
+        }
+        for version in unknown_versions {
+            candidates.spare_version(version).await?;
+        }
+        for importer in self.neighbours.importers(table).await? {
+            candidates.spare_shared(&importer).await?;
+        }
+        Ok(())
+    }
+
+    async fn delete(
+        &self,
+        table: &Table,
+        candidates: Candidates,
+        ours: impl Fn(&Location) -> bool,
+        bin: Option<&mut Bin>,
+    ) -> Result<Sorted> {
+        let removed = |files| self.count(|tally| tally.deleted_files += files as u64);
+        delete::unreachable(&self.job, table, candidates, ours, bin, removed).await
     }
 
     /// Makes up to `rounds` attempts, each on the table as it is then. An attempt gives None if another writer has

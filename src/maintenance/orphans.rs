@@ -1,27 +1,28 @@
-//! Orphan removal: old files in the table's location that its metadata does not reach.
+//! Orphan removal: old files in the table's folders that its metadata does not reach go to the trash.
 
 use std::collections::HashSet;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
+use serde_json::Value as Json;
 
-use super::retention::{FLINK_JOB, keeps_checkpoints};
-use super::words::{count, doubted, idle, size, with_notes};
-use super::{Forecast, Report, Worker};
+use super::disposal::Disposal;
+use super::trash::{put_back, put_back_note};
+use super::words::{count, idle, size, with_notes};
+use super::{Forecast, Report, Worker, streams};
+use crate::catalog::folders;
 use crate::clock::display_ms;
 use crate::error::{Kind, Result, err};
 use crate::format::manifest::Detail;
 use crate::format::manifest_list::ManifestFile;
-use crate::format::metadata;
 use crate::storage::{ListedFile, Location};
+use crate::table::delete::{self, Exit};
+use crate::table::foreign::{OtherTables, Signs, is_hidden, is_metadata_file};
 use crate::table::reachable::{BATCH_FILES, Candidates, FileKind, Sorted};
-use crate::table::sieve::Sieve;
-use crate::table::{Table, delete, hadoop};
-
-const READS_AT_ONCE: usize = 8;
-const IGNORE_FOREIGN: &str = "icewright.ignore-foreign-metadata";
+use crate::table::sieve::Listed;
+use crate::table::{Table, trash};
 
 #[derive(Debug, Clone, Default)]
 pub struct Options {
@@ -39,13 +40,25 @@ pub struct Removed {
     pub bytes: u64,
     pub listed: usize,
     older_than_ms: i64,
-    pub doubted: usize,
+    pub disposal: Disposal,
+    /// The `write.*.path` folders that may hold other tables' files.
+    unlisted_folders: Vec<Location>,
+    put_back: usize,
+    purged: usize,
     dry_run: bool,
 }
 
 impl Report for Removed {
     fn is_upkeep(&self) -> bool {
         !self.dry_run
+    }
+
+    fn is_complete(&self) -> bool {
+        self.disposal.is_complete()
+    }
+
+    fn needs_a_word(&self) -> bool {
+        self.is_idle() || self.put_back > 0 || !self.unlisted_folders.is_empty()
     }
 
     fn is_idle(&self) -> bool {
@@ -56,12 +69,19 @@ impl Report for Removed {
 impl fmt::Display for Removed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let main = match self.files {
-            0 => {
+            0 if self.disposal.is_complete() => {
                 idle(format!("no file that the table does not reach is from before {}", display_ms(self.older_than_ms)))
             }
             files => format!("{} {}", if self.dry_run { "would delete" } else { "deleted" }, count(files, "file")),
         };
-        f.write_str(&with_notes(main, [(self.bytes > 0, size(self.bytes)), doubted(self.doubted)]))
+        let unlisted: Vec<String> = self.unlisted_folders.iter().map(Location::to_string).collect();
+        let notes = [
+            put_back_note(self.put_back),
+            (self.purged > 0, format!("purged {} from the trash", count(self.purged, "file"))),
+            (!unlisted.is_empty(), format!("{} was not listed, since other tables may use it", unlisted.join(" and "))),
+        ];
+        let all = [(self.bytes > 0, size(self.bytes))].into_iter().chain(self.disposal.notes(self.files)).chain(notes);
+        f.write_str(&with_notes(main, all))
     }
 }
 
@@ -78,14 +98,26 @@ pub async fn run(
     found: impl Fn(&Sorted) -> Result<()>,
 ) -> Result<Removed> {
     let job = &worker.job;
-    delete::check_gc_enabled(table)?;
+    delete::check_may_delete(table)?;
+    let trash_days = worker.trash.for_table(&table.metadata.properties)?.orphan_days;
     job.progress(table, "orphans: reading manifests");
+    let Folders { listed: folders, unlisted } = job.or_cancel(Folders::of(worker, table)).await?;
+    let walked = put_back(worker, table, &folders, options.dry_run).await;
     job.or_cancel(worker.neighbours.check_alone(table)).await?;
-    let sieve = job.or_cancel(async { Sieve::of(&table.reload().await?).await }).await?;
+    let (put_back, mut sieve) = walked?;
 
     job.progress(table, "orphans: listing files");
-    let mut listing = job.or_cancel(list(table, options, |file| sieve.passes(file))).await?;
-    job.or_cancel(check_metadata_files(table, std::mem::take(&mut listing.unknown_metadata))).await?;
+    let lister = Lister {
+        table,
+        options,
+        folders,
+        gone_before_ms: streams::gone_before_ms(&table.metadata, job.clock.now_ms())?,
+    };
+    let mut listing = job.or_cancel(lister.list(|file| sieve.passes(file))).await?;
+    let signs = std::mem::take(&mut listing.signs);
+    // A REST catalog need not say which metadata file is the current one.
+    let keeps_metadata_files = table.metadata_location.is_none() || signs.doubts_log(table);
+    let unknown_versions = job.or_cancel(signs.check(table, OtherTables::Refuse)).await?;
     let is_sifted = sieve.vouch_for(&mut listing.candidates) && listing.candidates.len() < BATCH_FILES;
     // Otherwise every old file is a candidate, and the listing is taken again, a share of its files at a time.
     let fits = is_sifted || listing.old_files <= BATCH_FILES;
@@ -94,29 +126,72 @@ pub async fn run(
         dry_run: options.dry_run,
         older_than_ms: options.older_than_ms,
         listed: listing.files,
+        disposal: Disposal::new(table, trash_days)?,
+        unlisted_folders: unlisted,
+        put_back,
         ..Default::default()
     };
+    let (due, waiting): (Vec<_>, Vec<_>) = (job.or_cancel(trash::removals(table)).await?.into_iter())
+        .partition(|removal| removal.label.purge_after_ms.is_some_and(|ms| ms <= job.clock.now_ms()));
+    let mut bin = worker.bin(table, "orphans", trash_days, None)?;
     for share in (0..shares).filter(|_| listing.old_files > 0).collect::<Vec<_>>() {
         if !is_sifted {
             drop(listing);
-            listing = job.or_cancel(list(table, options, |file| hasher.hash_one(file) % shares == share)).await?;
+            let mut listed = Listed::new(&table.location()?);
+            let is_in_share = |file: &Location| (listed.add(file), hasher.hash_one(file) % shares == share).1;
+            listing = job.or_cancel(lister.list(is_in_share)).await?;
+            listing.candidates.listed = Some(Arc::new(listed));
         }
         job.progress(table, "orphans: checking the files found");
         let mut candidates = std::mem::take(&mut listing.candidates);
-        job.or_cancel(spare_pending(table, std::mem::take(&mut listing.flink_manifests), &mut candidates)).await?;
+        candidates.spare_where(|file| keeps_metadata_files && is_metadata_file(file));
+        let for_undoing = waiting.iter().filter_map(|removal| removal.label.metadata_location.as_deref());
+        for_undoing.filter_map(|path| Location::parse(path).ok()).for_each(|file| candidates.spare(file));
+        let checkpoints = std::mem::take(&mut listing.flink_manifests);
+        let spare = async {
+            let fresh = table.reload().await?;
+            spare_named(&fresh.metadata.json, &mut candidates);
+            spare_unless_statistics_are_whole(&fresh, &mut candidates).await?;
+            spare_checkpointed(table, checkpoints, &mut candidates).await?;
+            worker.spare(&fresh, &HashSet::new(), &unknown_versions, &mut candidates).await
+        };
+        job.or_cancel(spare).await?;
         let sorted = match options.dry_run {
-            false => worker.delete(table, candidates, |_| true).await?,
-            true => {
-                job.or_cancel(candidates.spare_reachable(&table.reload().await?, &HashSet::new())).await?;
-                candidates.sort_out(table).await?
-            }
+            false => worker.delete(table, candidates, |_| true, bin.as_mut()).await?,
+            true => job.or_cancel(candidates.sort_out(table)).await?,
         };
         report.files += sorted.garbage.len();
         report.bytes += sorted.garbage.iter().map(|file| file.size_bytes).sum::<u64>();
-        report.doubted += sorted.doubted;
+        report.disposal.add(&sorted);
         found(&sorted)?;
     }
+    if !options.dry_run {
+        report.purged = delete::from_trash(job, table, due, Exit::Purge, false, |_| true).await?.files;
+    }
     Ok(report)
+}
+
+struct Folders {
+    /// The table's location comes first.
+    listed: Vec<Location>,
+    unlisted: Vec<Location>,
+}
+
+impl Folders {
+    async fn of(worker: &Worker, table: &Table) -> Result<Self> {
+        let mut all = Self { listed: vec![table.location()?], unlisted: Vec::new() };
+        let mut others = folders(&table.metadata.json);
+        // A folder comes before those inside it.
+        others.sort();
+        others.dedup();
+        for folder in others {
+            if !all.listed.iter().any(|listed| listed.contains(&folder)) {
+                let is_own = worker.neighbours.is_own_folder(table, &folder).await?;
+                if is_own { &mut all.listed } else { &mut all.unlisted }.push(folder);
+            }
+        }
+        Ok(all)
+    }
 }
 
 #[derive(Default)]
@@ -124,108 +199,104 @@ struct Listing {
     candidates: Candidates,
     files: usize,
     old_files: usize,
-    /// Metadata files, of any age, that the table's log does not have.
-    unknown_metadata: Vec<Location>,
+    signs: Signs,
     /// What a stopped Flink job has checkpointed, and will commit when it is restored.
     flink_manifests: Vec<Location>,
 }
 
-async fn list(table: &Table, options: &Options, is_candidate: impl Fn(&Location) -> bool) -> Result<Listing> {
-    let (metadata, home) = (&table.metadata, table.location()?);
-    let logged: HashSet<Location> = table.versions().map(|path| Location::parse(path)).collect::<Result<_>>()?;
-    let streams = keeps_checkpoints(metadata)?;
-    let flink_jobs: HashSet<&String> =
-        metadata.snapshots.iter().filter_map(|snapshot| snapshot.summary.get(FLINK_JOB)).filter(|_| streams).collect();
-
-    let is_pending = |file: &Location| {
-        let is_of = |job: &&String| file.name().strip_prefix(*job).is_some_and(|rest| rest.starts_with('-'));
-        file.name().ends_with(".avro") && flink_jobs.iter().any(is_of)
-    };
-
-    let (mut listing, mut files) = (Listing::default(), table.storage.list(&home)?);
-    while let Some(ListedFile { location, size_bytes, modified_ms }) = files.try_next().await? {
-        let (name, Some(path)) = (location.name(), home.below(&location)) else { continue };
-        listing.files += 1;
-        // Hadoop's rule, except that a partition's folder may start with anything.
-        let hidden = path.split('/').any(|part| part.starts_with(['.', '_']) && !part.contains('='));
-        if [".metadata.json", ".metadata.json.gz"].iter().any(|suffix| name.ends_with(suffix))
-            && !hidden
-            && !logged.contains(&location)
-        {
-            listing.unknown_metadata.push(location.clone());
-            // A REST catalog need not say which is the current one.
-            if table.metadata_location.is_none() {
-                continue;
-            }
-        }
-        if is_pending(&location) {
-            listing.flink_manifests.push(location);
-            continue;
-        }
-        // A store that does not know a file's time says 0.
-        let old = (1..options.older_than_ms).contains(&modified_ms);
-        let wanted = options.within.as_ref().is_none_or(|folder| folder.contains(&location))
-            && options.among.as_ref().is_none_or(|files| files.contains(&location));
-        if old && wanted && !hidden && !path.is_empty() && name != "version-hint.text" {
-            listing.old_files += 1;
-            if listing.candidates.len() < BATCH_FILES && is_candidate(&location) {
-                listing.candidates.add(location, FileKind::Orphan, size_bytes);
-            }
-        }
-    }
-    if !flink_jobs.is_empty()
-        && let folder = Location::parse(&metadata.metadata_folder())?
-        && !home.contains(&folder)
-    {
-        let mut files = table.storage.list(&folder)?;
-        while let Some(file) = files.try_next().await? {
-            listing.flink_manifests.extend(Some(file.location).filter(is_pending));
-        }
-    }
-    Ok(listing)
+struct Lister<'a> {
+    table: &'a Table,
+    options: &'a Options,
+    folders: Vec<Location>,
+    gone_before_ms: Option<i64>,
 }
 
-/// Refuses a location in which another table lives, or a newer version of this one.
-async fn check_metadata_files(table: &Table, files: Vec<Location>) -> Result<()> {
-    let ignore_foreign = table.metadata.property(IGNORE_FOREIGN)?.unwrap_or(false);
-    let known_version = hadoop::newest_version(table).map(|(_, version)| version);
-    let check = |file: Location| async move {
-        let json = match table.storage.read(&file).await.and_then(|bytes| metadata::decode(&bytes)) {
-            // A writer that crashed left it, or another clean-up has just taken it.
-            Err(error) if matches!(error.kind, Kind::Corrupt | Kind::NoFile) => serde_json::Value::Null,
-            json => json?,
-        };
-        let uuid = json["table-uuid"].as_str().or(json["view-uuid"].as_str());
-        if let Some(uuid) =
-            uuid.filter(|uuid| table.metadata.table_uuid.as_ref().is_none_or(|own| !own.eq_ignore_ascii_case(uuid)))
-        {
-            let error = err!(
-                Refused,
-                "{file} is metadata of another table, with the UUID {uuid}. If that table is gone, set {IGNORE_FOREIGN}=true"
-            );
-            return if ignore_foreign { Ok(()) } else { Err(error) };
+impl Lister<'_> {
+    /// `is_candidate` is asked about every file in the folders.
+    async fn list(&self, mut is_candidate: impl FnMut(&Location) -> bool) -> Result<Listing> {
+        let (Self { table, options, folders, .. }, mut listing) = (self, Listing::default());
+        let metadata_folder = Location::parse(&table.metadata.metadata_folder())?;
+        // It is looked through even if it is not the table's alone. Nothing in it is then a candidate.
+        let shared = Some(&metadata_folder).filter(|folder| !folders.iter().any(|own| own.contains(folder)));
+        for folder in folders.iter().chain(shared) {
+            let mut files = table.storage.list(folder)?;
+            while let Some(ListedFile { location, size_bytes, modified_ms }) = files.try_next().await? {
+                let (name, Some(path)) = (location.name(), folder.below(&location)) else { continue };
+                let is_checkpoint = self.gone_before_ms.is_some_and(|gone_ms| !(1..gone_ms).contains(&modified_ms))
+                    && streams::is_flink_checkpoint(&table.metadata, name)
+                    && !is_hidden(path);
+                listing.flink_manifests.extend(is_checkpoint.then(|| location.clone()));
+                if Some(folder) == shared {
+                    listing.signs.note_shared(&location, path);
+                    continue;
+                }
+                listing.files += 1;
+                listing.signs.note(&location, path);
+                let may_go = is_candidate(&location);
+                // A store that does not know a file's time says 0.
+                let old = (1..options.older_than_ms).contains(&modified_ms);
+                let wanted = options.within.as_ref().is_none_or(|folder| folder.contains(&location))
+                    && options.among.as_ref().is_none_or(|files| files.contains(&location));
+                if old
+                    && wanted
+                    && !is_checkpoint
+                    && !is_hidden(path)
+                    && !path.is_empty()
+                    && name != "version-hint.text"
+                {
+                    listing.old_files += 1;
+                    if may_go && listing.candidates.len() < BATCH_FILES {
+                        listing.candidates.add(location, FileKind::Orphan, size_bytes);
+                    }
+                }
+            }
         }
-        let later =
-            json["last-updated-ms"].as_i64().is_some_and(|updated_ms| updated_ms > table.metadata.last_updated_ms);
-        match hadoop::version_of(&file).is_some_and(|version| known_version.map_or(later, |known| version > known)) {
-            true => Err(hadoop::too_new(&file)),
-            false => Ok(()),
+        Ok(listing)
+    }
+}
+
+/// Spares each file that the metadata names anywhere, also in a field that is damaged or from a newer writer.
+fn spare_named(json: &Json, candidates: &mut Candidates) {
+    match json {
+        Json::String(text) if text.contains('/') => {
+            Location::parse(text).into_iter().for_each(|file| candidates.spare(file))
         }
-    };
-    stream::iter(files).map(check).buffer_unordered(READS_AT_ONCE).boxed().try_collect().await
+        Json::Array(items) => items.iter().for_each(|item| spare_named(item, candidates)),
+        Json::Object(fields) => fields.values().for_each(|field| spare_named(field, candidates)),
+        _ => {}
+    }
+}
+
+/// Where a statistics file is missing, its path may be damaged, and a candidate may be that file.
+async fn spare_unless_statistics_are_whole(table: &Table, candidates: &mut Candidates) -> Result<()> {
+    let is_like_one = |file: &Location| file.name().ends_with(".stats") || file.name().starts_with("partition-stats-");
+    if !candidates.has_unspared(is_like_one) {
+        return Ok(());
+    }
+    let paths: HashSet<&String> = table.metadata.statistics_files().map(|file| &file.statistics_path).collect();
+    for path in paths {
+        if !table.storage.exists(&Location::parse(path)?).await? {
+            candidates.spare_where(is_like_one);
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// Spares the files that Flink's pending manifests name.
-async fn spare_pending(table: &Table, manifests: Vec<Location>, candidates: &mut Candidates) -> Result<()> {
+async fn spare_checkpointed(table: &Table, manifests: Vec<Location>, candidates: &mut Candidates) -> Result<()> {
     for manifest in manifests {
         let manifest = ManifestFile { path: manifest.to_string(), ..Default::default() };
-        match table.entries(vec![manifest], Detail::Paths).try_next().await {
-            // The job has just committed it, or it is no manifest.
-            Err(error) if matches!(error.kind, Kind::NoFile | Kind::Corrupt) => {}
-            read => read?
-                .into_iter()
-                .flat_map(|(_, entries)| entries)
-                .try_for_each(|entry| candidates.spare(&entry.file.path))?,
+        let entries = match table.entries(vec![manifest], Detail::Paths).try_next().await {
+            // The job has just committed it.
+            Err(error) if error.kind == Kind::NoFile => continue,
+            Err(error) if error.kind == Kind::Corrupt => {
+                return Err(err!(Refused, "cannot tell which files a Flink job has yet to commit: {error}"));
+            }
+            read => read?.map(|(_, entries)| entries).unwrap_or_default(),
+        };
+        for entry in entries {
+            candidates.spare(Location::parse(&entry.file.path)?);
         }
     }
     Ok(())

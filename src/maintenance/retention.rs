@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::num::NonZeroU32;
 
+use super::streams;
 use crate::clock::{DAY_MS, HOUR_MS};
 use crate::error::Result;
 use crate::format::metadata::{MAIN, Metadata, Ref, RefKind, Snapshot};
@@ -10,7 +11,12 @@ use crate::format::metadata::{MAIN, Metadata, Ref, RefKind, Snapshot};
 const DEFAULT_AGE_MS: i64 = 5 * DAY_MS;
 /// Running queries finish in this time, and a rewrite can be rolled back.
 const GRACE_MS: i64 = 24 * HOUR_MS;
-pub const FLINK_JOB: &str = "flink.job-id";
+const DATABRICKS_AGES: [&str; 4] = [
+    "delta.logRetentionDuration",
+    "delta.deletedFileRetentionDuration",
+    "iceberg.logRetentionDuration",
+    "iceberg.deletedFileRetentionDuration",
+];
 
 #[derive(Debug, Clone, Default)]
 pub struct Retention {
@@ -35,10 +41,47 @@ pub struct Expiring {
     pub in_grace: usize,
     /// Snapshots that only a streaming job's checkpoint keeps.
     pub for_streams: usize,
+    /// The jobs that keep those.
+    pub streams: Vec<String>,
 }
 
-pub fn keeps_checkpoints(metadata: &Metadata) -> Result<bool> {
-    Ok(metadata.property("icewright.keep-stream-checkpoints")?.unwrap_or(true))
+/// The longest age that the table asks its snapshots to reach, in any engine's spelling.
+fn stated_age_ms(metadata: &Metadata) -> Result<Option<i64>> {
+    let seconds: Option<i64> = metadata.property("vacuum_max_snapshot_age_seconds")?;
+    let mut longest = metadata
+        .property("history.expire.max-snapshot-age-ms")?
+        .max(seconds.map(|seconds| seconds.saturating_mul(1000)));
+    for name in DATABRICKS_AGES {
+        longest = longest.max(metadata.property(name)?.map(|DeltaInterval(ms)| ms));
+    }
+    Ok(longest)
+}
+
+/// In milliseconds, from text such as `interval 30 days`.
+struct DeltaInterval(i64);
+
+impl std::str::FromStr for DeltaInterval {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let units = [("week", 7 * DAY_MS), ("day", DAY_MS), ("hour", HOUR_MS), ("minute", 60_000), ("second", 1000)];
+        let words: Vec<&str> = text.trim_start_matches("interval").split_whitespace().collect();
+        let ([_, ..], []) = words.as_chunks::<2>() else { return Err(()) };
+        let part = |[count, unit]: &[&str; 2]| {
+            let (_, unit_ms) = units.iter().find(|(name, _)| *name == unit.trim_end_matches('s'))?;
+            Some(i64::from(count.parse::<u32>().ok()?) * unit_ms)
+        };
+        words.as_chunks().0.iter().map(part).sum::<Option<i64>>().map(Self).ok_or(())
+    }
+}
+
+/// The same for their count.
+fn stated_count(metadata: &Metadata) -> Result<Option<u32>> {
+    let counts: [Option<i64>; 2] = [
+        metadata.property("history.expire.min-snapshots-to-keep")?,
+        metadata.property("vacuum_min_snapshots_to_keep")?,
+    ];
+    Ok(counts.into_iter().flatten().max().map(|count| count.clamp(1, u32::MAX.into()) as u32))
 }
 
 impl Retention {
@@ -47,11 +90,9 @@ impl Retention {
     }
 
     pub fn apply(&self, metadata: &Metadata, now_ms: i64) -> Result<Expiring> {
-        let table_age_ms: Option<i64> = metadata.property("history.expire.max-snapshot-age-ms")?;
-        let age_ms = table_age_ms.max(self.least_age_ms).unwrap_or(DEFAULT_AGE_MS);
+        let age_ms = stated_age_ms(metadata)?.max(self.least_age_ms).unwrap_or(DEFAULT_AGE_MS);
         let threshold_ms = self.older_than_ms.unwrap_or(now_ms.saturating_sub(age_ms));
-        let retain_last =
-            self.retain_last.or(metadata.property("history.expire.min-snapshots-to-keep")?).map_or(1, NonZeroU32::get);
+        let retain_last = self.retain_last.map(NonZeroU32::get).or(stated_count(metadata)?).unwrap_or(1);
         let ref_age_ms: Option<i64> = metadata.property("history.expire.max-ref-age-ms")?;
 
         let is_old = |name: &str, target: &Ref| {
@@ -89,9 +130,17 @@ impl Retention {
                     .map(|(id, _)| id),
             );
         }
-        if keeps_checkpoints(metadata)? {
-            expiring.for_streams =
-                branches.map(|branch| keep(&mut back_to_checkpoints(metadata, branch.snapshot_id))).sum();
+        if let Some(gone_before_ms) = streams::gone_before_ms(metadata, now_ms)? {
+            for branch in branches {
+                // A writer must find every snapshot on the way back to its last commit.
+                let history: Vec<i64> =
+                    metadata.ancestors(branch.snapshot_id).map(|snapshot| snapshot.snapshot_id).collect();
+                for (depth, writer) in streams::last_commits(metadata, branch.snapshot_id, gone_before_ms) {
+                    let kept = keep(&mut history[..=depth].iter().copied());
+                    expiring.for_streams += kept;
+                    expiring.streams.extend((kept > 0).then_some(writer));
+                }
+            }
         }
         Ok(Expiring { snapshots: due, ..expiring })
     }
@@ -110,19 +159,4 @@ fn replaced_at(metadata: &Metadata) -> HashMap<i64, i64> {
         latest.entry(id).and_modify(|latest: &mut i64| *latest = at_ms.max(*latest)).or_insert(at_ms);
     }
     latest
-}
-
-/// A restored Flink job or Kafka connector walks back from the head to its own last commit, to learn
-/// what it has already written. These are the snapshots on that walk.
-fn back_to_checkpoints(metadata: &Metadata, head: i64) -> impl Iterator<Item = i64> {
-    let (mut writers, mut depth) = (HashSet::new(), 0);
-    for (index, snapshot) in metadata.ancestors(head).enumerate() {
-        let flink = snapshot.summary.get(FLINK_JOB).map(|job| (job, snapshot.summary.get("flink.operator-id")));
-        let kafka =
-            snapshot.summary.keys().filter(|key| key.starts_with("kafka.connect.offsets")).map(|key| (key, None));
-        if flink.into_iter().chain(kafka).filter(|writer| writers.insert(*writer)).count() > 0 {
-            depth = index + 1;
-        }
-    }
-    metadata.ancestors(head).take(depth).map(|snapshot| snapshot.snapshot_id)
 }

@@ -26,9 +26,7 @@ pub struct Moved {
 }
 
 impl Report for Moved {
-    fn is_upkeep(&self) -> bool {
-        false
-    }
+    const IS_REPEATED: bool = false;
 
     fn is_idle(&self) -> bool {
         self.previous == Some(self.current.snapshot_id)

@@ -2,6 +2,7 @@
 
 use super::{Forecast, Report, Retention, Worker, compact, expire, manifests, orphans, stats};
 use crate::error::{Error, Kind, Result};
+use crate::state::LOAD;
 use crate::table::Table;
 
 #[derive(Debug, Clone)]
@@ -25,13 +26,13 @@ impl Operation {
     }
 
     /// The owner has said no to deletions, which is no failure.
-    fn declined(&self, table: &Table) -> Result<Option<String>> {
+    fn declined(&self, table: &Table) -> Option<String> {
         let deletes = matches!(self, Self::Snapshots(_) | Self::Orphans(_));
-        Ok((deletes && !table.gc_enabled()?).then(|| "skipped, since the table has gc.enabled=false".to_owned()))
+        table.why_files_stay().filter(|_| deletes).map(|why| format!("skipped, since the table {why}"))
     }
 
     pub async fn forecast(&self, worker: &Worker, table: &Table) -> Result<Forecast> {
-        if let Some(details) = self.declined(table)? {
+        if let Some(details) = self.declined(table) {
             return Ok(Forecast { details, ..Default::default() });
         }
         match self {
@@ -46,7 +47,7 @@ impl Operation {
     async fn run(&self, worker: Worker, table: Table) -> Result<Step> {
         let (worker, table) = (&worker, &table);
         table.check_writable()?;
-        if let Some(details) = self.declined(table)? {
+        if let Some(details) = self.declined(table) {
             return Ok(Step { details, is_idle: true, is_complete: true, left_work: false });
         }
         Ok(match self {
@@ -97,47 +98,87 @@ impl Report for Step {
     }
 }
 
-#[derive(Debug, Default)]
-pub struct Outcome {
-    pub failed: bool,
-    pub details: String,
+/// How one operation went.
+#[derive(Debug, Clone)]
+pub struct Attempt {
+    pub operation: &'static str,
+    /// With the operation's name. None after a success.
+    pub error: Option<String>,
     /// A limit on the bytes to rewrite has left some for the next run.
     pub left_work: bool,
 }
 
-impl Outcome {
-    pub fn failure(step: &str, error: &Error) -> Self {
-        Self { failed: true, details: format!("{step} failed: {error}"), left_work: false }
-    }
-
-    pub fn shortcut(why: &str) -> Self {
-        Self { details: format!("skipped: shortcut ({why})"), ..Self::default() }
+impl Attempt {
+    pub fn new(operation: &'static str, error: Option<impl std::fmt::Display>) -> Self {
+        Self { operation, error: error.map(|error| format!("{operation} failed: {error}")), left_work: false }
     }
 }
 
-/// Only a cancel is an error. After a failure that leaves the table's health in doubt, the rest is
-/// skipped: its old snapshots may be what repairs it.
-pub async fn run(worker: &Worker, table: &Table, operations: &[Operation]) -> Result<Outcome> {
-    let (mut failed, mut in_doubt, mut left_work, mut details) = (false, false, false, Vec::new());
-    for operation in operations {
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub attempts: Vec<Attempt>,
+    said: Vec<String>,
+    /// After a failure that leaves the table's health in doubt, the rest is skipped: its old snapshots may be what repairs it.
+    in_doubt: bool,
+}
+
+impl Outcome {
+    /// Of a step that comes before any operation.
+    pub fn failure(step: &str, error: &Error) -> Self {
+        let said = format!("{step} failed: {error}");
+        Self::of(Attempt { operation: LOAD, error: Some(said), left_work: false })
+    }
+
+    pub fn of(failed: Attempt) -> Self {
+        Self { said: failed.error.iter().cloned().collect(), attempts: vec![failed], in_doubt: true }
+    }
+
+    /// Of a run in which nothing was tried.
+    pub fn saying(details: String) -> Self {
+        Self { said: vec![details], ..Self::default() }
+    }
+
+    pub fn shortcut(why: &str) -> Self {
+        Self::saying(format!("skipped: shortcut ({why})"))
+    }
+
+    pub fn failed(&self) -> bool {
+        self.attempts.iter().any(|attempt| attempt.error.is_some())
+    }
+
+    pub fn details(&self) -> String {
+        if self.said.is_empty() { "no operation was asked for".to_owned() } else { self.said.join("; ") }
+    }
+
+    /// Runs the next operation, unless it must be skipped. Only a cancel is an error.
+    pub async fn add(&mut self, worker: &Worker, table: &Table, operation: &Operation) -> Result<Option<&Attempt>> {
         let name = operation.name();
-        if in_doubt {
-            details.push(format!("{name}: skipped"));
-            continue;
+        if self.in_doubt {
+            self.said.push(format!("{name}: skipped"));
+            return Ok(None);
         }
-        details.push(match worker.recorded(table, name, |worker, table| operation.run(worker, table)).await {
+        let attempt = match worker.recorded(table, name, |worker, table| operation.run(worker, table)).await {
             Ok(step) => {
-                (failed, left_work) = (failed || !step.is_complete, left_work || step.left_work);
-                format!("{name}{}: {step}", if step.is_complete { "" } else { " failed" })
+                self.said.extend(step.is_complete.then(|| format!("{name}: {step}")));
+                Attempt { left_work: step.left_work, ..Attempt::new(name, (!step.is_complete).then_some(&step)) }
             }
             Err(error) if error.kind == Kind::Cancelled => return Err(error),
             Err(error) => {
-                failed = true;
-                in_doubt = !matches!(error.kind, Kind::Unsupported | Kind::Refused | Kind::Conflict);
-                format!("{name} failed: {error}")
+                self.in_doubt = !matches!(error.kind, Kind::Unsupported | Kind::Refused | Kind::Conflict);
+                Attempt::new(name, Some(error))
             }
-        });
+        };
+        self.said.extend(attempt.error.clone());
+        self.attempts.push(attempt);
+        Ok(self.attempts.last())
     }
-    let details = if details.is_empty() { "no operation was asked for".to_owned() } else { details.join("; ") };
-    Ok(Outcome { failed, details, left_work })
+}
+
+/// Only a cancel is an error.
+pub async fn run(worker: &Worker, table: &Table, operations: &[Operation]) -> Result<Outcome> {
+    let mut outcome = Outcome::default();
+    for operation in operations {
+        outcome.add(worker, table, operation).await?;
+    }
+    Ok(outcome)
 }

@@ -122,14 +122,17 @@ pub(super) async fn register(
 ) -> Result<()> {
     let commit = async {
         let file = write.await?;
-        let change = |base: &Table| {
+        let (mut commit, named) = (Commit::new(&worker.job, table), [Location::parse(&file.statistics_path)?]);
+        loop {
+            let base = commit.base().await?;
             if base.metadata.snapshot(file.snapshot_id).is_none() {
                 return Err(err!(Conflict, "snapshot {} was expired meanwhile", file.snapshot_id));
             }
-            drafts.keep(&[Location::parse(&file.statistics_path)?]);
-            Ok((Change::new(&base.metadata, [], vec![update(file.clone())]), ()))
-        };
-        Commit::change(&worker.job, table, change).await
+            let change = Change::new(&base.metadata, [], vec![update(file.clone())]);
+            if commit.send_naming(&base, &change, drafts, &named).await? {
+                return Ok(());
+            }
+        }
     };
     let outcome = commit.await;
     drafts.discard(&table.storage).await;

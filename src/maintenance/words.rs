@@ -23,7 +23,3 @@ pub fn with_notes(main: String, notes: impl IntoIterator<Item = (bool, String)>)
     let notes: Vec<String> = notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect();
     if notes.is_empty() { main } else { format!("{main} ({})", notes.join(", ")) }
 }
-
-pub fn doubted(files: usize) -> (bool, String) {
-    (files > 0, format!("kept {} with the name of a live file at another address", count(files, "file")))
-}

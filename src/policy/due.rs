@@ -1,40 +1,44 @@
 //! What is due on a table, from its policy, its metadata and the notes of earlier runs. No file is read for it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::{FREQUENCIES, Policy};
+use super::{FREQUENCIES, OPERATIONS, Policy};
 use crate::clock::{DAY_MS, HOUR_MS};
 use crate::format::metadata::{MAIN, Metadata, Snapshot};
 use crate::maintenance::compact::{self, Selection};
-use crate::maintenance::routine::{Operation, Outcome};
+use crate::maintenance::routine::{Attempt, Operation};
 use crate::maintenance::{Retention, orphans};
 use crate::state::Document;
 
 const FIRST_RETRY_MS: i64 = HOUR_MS / 12;
 
-/// What the scheduler knows of a table. A time of 0 means never.
+/// What the scheduler knows of a table.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Notes {
     /// That of the last run.
     policy: Option<Policy>,
-    /// The snapshot that the last merge started from, unless that merge left work.
-    merged_snapshot_id: Option<i64>,
-    merged_ms: i64,
-    expired_ms: i64,
-    orphans_ms: i64,
+    operations: BTreeMap<String, Standing>,
+    /// The operation that has begun and not ended. Whoever finds one on taking the lease knows that its process died.
+    running: Option<String>,
+}
+
+/// Of one operation. A time of 0 means never.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Standing {
+    done_ms: i64,
+    /// The snapshot that its last success started from, unless that left work.
+    snapshot_id: Option<i64>,
     retry_ms: i64,
-    pub failures_in_a_row: u32,
-    pub last_error: Option<String>,
+    failures_in_a_row: u32,
+    last_error: Option<String>,
 }
 
 impl Document for Notes {
     const KIND: &str = "schedule";
-}
-
-fn is_our_rewrite(snapshot: &Snapshot) -> bool {
-    let says = |key, value| snapshot.summary.get(key).is_some_and(|found| found == value);
-    says("operation", "replace") && says("engine-name", "icewright")
 }
 
 impl Policy {
@@ -61,38 +65,59 @@ impl Policy {
     }
 }
 
-impl Notes {
-    fn has_changed(&self, policy: &Policy, metadata: &Metadata) -> bool {
+impl Standing {
+    fn has_changed(&self, metadata: &Metadata) -> bool {
         let Some(head) = metadata.head(MAIN) else { return false };
-        let mut since = metadata
-            .ancestors(head.snapshot_id)
-            .take_while(|snapshot| Some(snapshot.snapshot_id) != self.merged_snapshot_id);
-        self.merged_snapshot_id.is_none() || self.policy.as_ref() != Some(policy) || !since.all(is_our_rewrite)
+        let mut since =
+            metadata.ancestors(head.snapshot_id).take_while(|snapshot| Some(snapshot.snapshot_id) != self.snapshot_id);
+        self.snapshot_id.is_none() || !since.all(Snapshot::is_our_rewrite)
+    }
+}
+
+impl Notes {
+    /// A new policy ends each wait, and looks at the table anew.
+    fn standing(&self, name: &str, policy: &Policy) -> Standing {
+        let standing = self.operations.get(name).cloned().unwrap_or_default();
+        if self.policy.as_ref() == Some(policy) {
+            standing
+        } else {
+            Standing { snapshot_id: None, retry_ms: 0, ..standing }
+        }
+    }
+
+    /// The failures in a row of the policy's operation that has the most, and its last error.
+    pub fn failures(&self, policy: &Policy) -> (u32, Option<String>) {
+        let standings = policy.operations.iter().rev().filter_map(|name| self.operations.get(name));
+        let worst = standings.max_by_key(|standing| standing.failures_in_a_row);
+        worst.map_or((0, None), |standing| (standing.failures_in_a_row, standing.last_error.clone()))
     }
 
     /// Each operation that has something to do, and from when it may. Without the metadata, any may have.
     fn times<'a>(&self, policy: &'a Policy, metadata: Option<&Metadata>, now_ms: i64) -> Vec<(&'a str, i64)> {
         let every_ms =
             FREQUENCIES.iter().find(|(name, _)| *name == policy.merge_frequency).map_or(HOUR_MS, |(_, ms)| *ms);
-        let retry_ms = if self.policy.as_ref() == Some(policy) { self.retry_ms } else { 0 };
         // A table whose properties cannot be read is due, so that its run says why.
         let expires = |metadata| {
             !policy.retention().apply(metadata, now_ms).is_ok_and(|due| due.snapshots.is_empty() && due.refs.is_empty())
         };
-        let time = |name: &str| match name {
-            "snapshots" => metadata.is_none_or(expires).then_some(self.expired_ms + every_ms),
-            "orphans" => Some(self.orphans_ms + DAY_MS),
-            "compact" | "manifests" | "stats" => {
-                metadata.is_none_or(|metadata| self.has_changed(policy, metadata)).then_some(self.merged_ms + every_ms)
-            }
-            // A newer server has stored it.
-            _ => None,
+        let time = |name: &str| {
+            let standing = self.standing(name, policy);
+            let pause_ms = match name {
+                "snapshots" => metadata.is_none_or(expires).then_some(every_ms),
+                "orphans" => Some(DAY_MS),
+                "compact" | "manifests" | "stats" => {
+                    metadata.is_none_or(|metadata| standing.has_changed(metadata)).then_some(every_ms)
+                }
+                // A newer server has stored it.
+                _ => None,
+            };
+            Some((standing.done_ms + pause_ms?).max(standing.retry_ms))
         };
         policy
             .operations
             .iter()
             .filter(|_| policy.enabled)
-            .filter_map(|name| Some((name.as_str(), time(name)?.max(retry_ms))))
+            .filter_map(|name| Some((name.as_str(), time(name)?)))
             .collect()
     }
 
@@ -105,34 +130,35 @@ impl Notes {
         due.filter_map(|(name, _)| policy.operation(name, now_ms)).collect()
     }
 
-    /// After a run that began at `start_ms` on the snapshot `head`. A failure leaves its operations due, after a wait.
-    pub(super) fn after(
-        mut self,
-        policy: Policy,
-        ran: &[Operation],
-        outcome: &Outcome,
-        head: Option<i64>,
-        [start_ms, end_ms]: [i64; 2],
-    ) -> Self {
-        if self.policy.as_ref() != Some(&policy) {
-            (self.policy, self.merged_snapshot_id) = (Some(policy), None);
-        }
-        if outcome.failed {
-            self.retry_ms = end_ms + (FIRST_RETRY_MS << self.failures_in_a_row.min(16)).min(DAY_MS);
-            return Self {
-                failures_in_a_row: self.failures_in_a_row + 1,
-                last_error: Some(outcome.details.clone()),
-                ..self
-            };
-        }
-        for operation in ran {
-            match operation {
-                Operation::Snapshots(_) => self.expired_ms = start_ms,
-                Operation::Orphans(_) => self.orphans_ms = start_ms,
-                _ => (self.merged_ms, self.merged_snapshot_id) = (start_ms, head.filter(|_| !outcome.left_work)),
+    pub(super) fn begin(&mut self, operation: Option<&Operation>) {
+        self.running = operation.map(|operation| operation.name().to_owned());
+    }
+
+    /// The operation during which a process died, as a failure.
+    pub(super) fn unfinished(&self) -> Option<Attempt> {
+        let name = OPERATIONS.into_iter().find(|name| self.running.as_deref() == Some(name))?;
+        Some(Attempt::new(name, Some("its process ended while it ran, as when memory runs out")))
+    }
+
+    /// After an attempt in a run that began at `start_ms` on the snapshot `head`. A failure leaves it due, after a wait.
+    pub(super) fn end(&mut self, policy: &Policy, attempt: &Attempt, head: Option<i64>, start_ms: i64, now_ms: i64) {
+        self.operations = self.operations.keys().map(|name| (name.clone(), self.standing(name, policy))).collect();
+        (self.policy, self.running) = (Some(policy.clone()), None);
+        let standing = self.operations.entry(attempt.operation.to_owned()).or_default();
+        match &attempt.error {
+            None => {
+                *standing = Standing {
+                    done_ms: start_ms,
+                    snapshot_id: head.filter(|_| !attempt.left_work),
+                    ..Default::default()
+                }
+            }
+            Some(error) => {
+                standing.retry_ms = now_ms + (FIRST_RETRY_MS << standing.failures_in_a_row.min(16)).min(DAY_MS);
+                standing.failures_in_a_row += 1;
+                standing.last_error = Some(error.clone());
             }
         }
-        Self { retry_ms: 0, failures_in_a_row: 0, last_error: None, ..self }
     }
 }
 

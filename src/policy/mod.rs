@@ -83,8 +83,7 @@ impl Level {
 
     /// A schema, the schemas that it is nested in, and the instance.
     pub fn from_schema(source: &Source, namespace: &[String]) -> Vec<Self> {
-        let schema =
-            |depth: usize| Self { kind: "schema", name: format!("{source:?}.{}", namespace[..depth].join(".")) };
+        let schema = |depth: usize| Self { kind: "schema", name: source.schema_key(&namespace[..depth]) };
         (1..=namespace.len()).rev().map(schema).chain([Self::INSTANCE]).collect()
     }
 

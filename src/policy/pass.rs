@@ -10,7 +10,7 @@ use super::{Notes, Policies, is_on};
 use crate::catalog::{LOADS_AT_ONCE, Source, TableName};
 use crate::error::{Kind, Result};
 use crate::job::Job;
-use crate::maintenance::routine::{self, Operation, Outcome};
+use crate::maintenance::routine::{Attempt, Operation, Outcome};
 use crate::maintenance::{Worker, compact};
 use crate::services::Services;
 use crate::state::State;
@@ -43,10 +43,11 @@ pub async fn look(services: &Services, worker: &Worker, busy: &HashSet<String>, 
             Ok(names) => names,
             Err(error) => {
                 let no_table = TableName::new("", "");
+                let outcome = Outcome::failure("load", &error);
                 if !dry_run {
-                    services.record(source, &no_table, false).await;
+                    services.record(source, &no_table, &outcome.attempts).await;
                 }
-                findings.push(Finding::Settled(source.clone(), no_table, Outcome::failure("load", &error)));
+                findings.push(Finding::Settled(source.clone(), no_table, outcome));
                 continue;
             }
         };
@@ -73,9 +74,9 @@ async fn forget_others(
     notes: &BTreeMap<String, Notes>,
 ) -> Result<()> {
     let (listed, outcomes): (HashSet<_>, _) =
-        (names.iter().map(|name| source.key(name)).collect(), state.outcomes().await?);
+        (names.iter().map(|name| source.key(name)).collect(), state.outcomes(0).await?);
     // The data source's own name stands for a listing that failed.
-    let is_its = |key: &str| format!("{key}.").starts_with(&format!("{source:?}."));
+    let is_its = |key: &str| format!("{key}.").starts_with(&format!("{}.", source.schema_key(&[])));
     for key in outcomes.keys().chain(notes.keys()).filter(|key| is_its(key) && !listed.contains(*key)) {
         state.remove::<Notes>(key).await?;
         state.forget_outcomes(key).await?;
@@ -132,7 +133,7 @@ pub async fn maintain(services: &Services, worker: &Worker, due: &Due) -> Result
     };
     match outcome {
         Err(error) if error.kind == Kind::Cancelled && worker.job.check_cancelled().is_ok() => {
-            Ok(Some(Outcome { details: "stopped, since the switch was turned off".to_owned(), ..Default::default() }))
+            Ok(Some(Outcome::saying("stopped, since the switch was turned off".to_owned())))
         }
         outcome => outcome,
     }
@@ -141,13 +142,6 @@ pub async fn maintain(services: &Services, worker: &Worker, due: &Due) -> Result
 async fn run(services: &Services, worker: &Worker, source: &Arc<Source>, name: &TableName) -> Result<Option<Outcome>> {
     let (state, key, start_ms) = (&services.state, &source.key(name), services.clock.now_ms());
     let (policy, _) = Policies::load(state).await?.of_table(source, name);
-    let conclude = async |notes: Notes, ran: &[Operation], outcome: Outcome, head| {
-        services.record(source, name, !outcome.failed).await;
-        state
-            .put(key, &notes.after(policy.clone(), ran, &outcome, head, [start_ms, services.clock.now_ms()]))
-            .await
-            .map(|()| Some(outcome))
-    };
     let prepare = async {
         Ok((Table::load_unless_shortcut(source, name).await?, services.engine_of(&policy.resource_group, None).await?))
     };
@@ -155,25 +149,45 @@ async fn run(services: &Services, worker: &Worker, source: &Arc<Source>, name: &
         Ok((Ok(table), engine)) => (table, engine),
         Ok((Err(why), _)) => return Ok(Some(Outcome::shortcut(why))),
         Err(error) if error.kind == Kind::Cancelled => return Err(error),
+        // Each operation that is due has failed with it.
         Err(error) => {
-            return conclude(
-                state.document(key).await?.unwrap_or_default(),
-                &[],
-                Outcome::failure("load", &error),
-                None,
-            )
-            .await;
+            let (outcome, mut notes) =
+                (Outcome::failure("load", &error), state.document::<Notes>(key).await?.unwrap_or_default());
+            for operation in notes.due(&policy, None, start_ms) {
+                let attempt = Attempt { operation: operation.name(), error: Some(outcome.details()), left_work: false };
+                notes.end(&policy, &attempt, None, start_ms, services.clock.now_ms());
+            }
+            services.record(source, name, &outcome.attempts).await;
+            return state.put(key, &notes).await.map(|()| Some(outcome));
         }
     };
     // Under the lease, the notes are those of the last run on any server.
     let work = |job: Job| async {
-        let notes: Notes = state.document(key).await?.unwrap_or_default();
+        let mut notes: Notes = state.document(key).await?.unwrap_or_default();
+        let head = table.snapshot_or_current(None)?.map(|head| head.snapshot_id);
+        if let Some(killed) = notes.unfinished() {
+            notes.end(&policy, &killed, head, start_ms, start_ms);
+            let outcome = Outcome::of(killed);
+            services.record(source, name, &outcome.attempts).await;
+            return state.put(key, &notes).await.map(|()| Some(outcome));
+        }
         let operations = notes.due(&policy, Some(&table.metadata), start_ms);
         if operations.is_empty() {
             return Ok(None);
         }
-        let outcome = routine::run(&Worker { job, engine, ..worker.clone() }, &table, &operations).await?;
-        conclude(notes, &operations, outcome, table.snapshot_or_current(None)?.map(|head| head.snapshot_id)).await
+        let (worker, mut outcome) = (Worker { job, engine, ..worker.clone() }, Outcome::default());
+        for operation in &operations {
+            notes.begin(Some(operation));
+            state.put(key, &notes).await?;
+            let attempt = outcome.add(&worker, &table, operation).await;
+            match &attempt {
+                Ok(Some(attempt)) => notes.end(&policy, attempt, head, start_ms, services.clock.now_ms()),
+                _ => notes.begin(None),
+            }
+            state.put(key, &notes).await?;
+            services.record(source, name, attempt?.cloned().as_slice()).await;
+        }
+        Ok(Some(outcome))
     };
     let outcome = services.leases.hold_if_free(&worker.job, table.identity(), work).await;
     worker.job.finished(&table);

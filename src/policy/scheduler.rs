@@ -17,7 +17,6 @@ use super::{Due, Finding, TABLES_AT_ONCE, TRIGGER, is_on, look, maintain};
 use crate::error::{Kind, Result};
 use crate::job::{Job, Origin};
 use crate::maintenance::Worker;
-use crate::maintenance::routine::Outcome;
 use crate::services::Services;
 use crate::sync::lock;
 
@@ -61,7 +60,7 @@ async fn pass(
     if !is_on(&services.state).await? {
         return Ok(());
     }
-    services.refresh_swap().await;
+    services.reload_settings().await?;
     let (worker, skipped) =
         (services.worker(Job::detached(services.clock), services.engine.clone(), TRIGGER, None), lock(busy).clone());
     for finding in look(services, &worker, &skipped, false).await? {
@@ -70,8 +69,8 @@ async fn pass(
                 lock(busy).insert(due.source.key(&due.name));
                 let _ = queue.send((due, worker.clone()));
             }
-            Finding::Settled(source, _, outcome) if outcome.failed => {
-                tracing::warn!(catalog = ?source, details = ?outcome.details, "nothing in a data source was maintained");
+            Finding::Settled(source, _, outcome) if outcome.failed() => {
+                tracing::warn!(catalog = ?source, details = ?outcome.details(), "nothing in a data source was maintained");
             }
             Finding::Settled(..) => {}
         }
@@ -84,7 +83,8 @@ async fn run_job(services: Arc<Services>, due: Due, worker: Worker) -> Result<()
     let (origin, shared) =
         (Origin { user: None, statement: TRIGGER, started_ms: services.clock.now_ms() }, services.clone());
     let work = |job| async move {
-        if let Some(Outcome { failed, details, .. }) = maintain(&shared, &Worker { job, ..worker }, &due).await? {
+        if let Some(outcome) = maintain(&shared, &Worker { job, ..worker }, &due).await? {
+            let (failed, details) = (outcome.failed(), outcome.details());
             tracing::info!(catalog = ?due.source, table = due.name.to_string(), failed, details, "maintained");
         }
         Ok(())

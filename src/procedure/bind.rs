@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use arrow::array::timezone::Tz;
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::ScalarValue;
 
 use super::{Procedure, Type, timestamp};
+use crate::engine::expr::{self, TimeStyle};
 use crate::error::{Context, Result, err};
 
 /// An argument, evaluated.
@@ -33,7 +33,7 @@ enum Bound {
 pub struct Arguments(HashMap<&'static str, Bound>);
 
 impl Arguments {
-    pub fn bind(procedure: &Procedure, given: Vec<(Option<String>, Given)>, zone: Tz) -> Result<Self> {
+    pub fn bind(procedure: &Procedure, given: Vec<(Option<String>, Given)>, style: &TimeStyle) -> Result<Self> {
         let (mut values, mut seen, mut named) = (HashMap::new(), Vec::new(), false);
         for (index, (name, value)) in given.into_iter().enumerate() {
             named |= name.is_some();
@@ -54,7 +54,7 @@ impl Arguments {
             }
             seen.push(*name);
             if !matches!(&value, Given::Scalar(scalar) if scalar.is_null()) {
-                values.insert(*name, convert(value, *of, zone).context(|| name)?);
+                values.insert(*name, convert(value, *of, style).context(|| name)?);
             }
         }
         match procedure.parameters.iter().take(procedure.required).find(|(name, ..)| !values.contains_key(name)) {
@@ -109,23 +109,23 @@ impl Bound {
 
 impl Given {
     /// In milliseconds, by the rules of a timestamp argument.
-    pub fn instant(self, zone: Tz) -> Result<i64> {
-        Ok(convert(self, Type::Timestamp, zone)?.number().unwrap_or_default())
+    pub fn instant(self, style: &TimeStyle) -> Result<i64> {
+        Ok(convert(self, Type::Timestamp, style)?.number().unwrap_or_default())
     }
 }
 
-fn convert(given: Given, of: Type, zone: Tz) -> Result<Bound> {
+fn convert(given: Given, of: Type, style: &TimeStyle) -> Result<Bound> {
     let item = if of == Type::TextArray { Type::Text } else { Type::BigInt };
     match (given, of) {
         (Given::Array(items), Type::TextArray | Type::BigIntArray) => {
-            items.iter().map(|value| scalar(value, item, zone)).collect::<Result<_>>().map(Bound::Array)
+            items.iter().map(|value| scalar(value, item, style)).collect::<Result<_>>().map(Bound::Array)
         }
         // A client without arrays sends `{1,2}` or `1,2`.
         (Given::Scalar(ref value), Type::TextArray | Type::BigIntArray)
             if let Some(Some(text)) = value.try_as_str() =>
         {
             let items = text.trim().trim_matches(['{', '}']).split(',').map(|item| item.trim().trim_matches('"'));
-            convert(Given::Array(items.filter(|item| !item.is_empty()).map(Into::into).collect()), of, zone)
+            convert(Given::Array(items.filter(|item| !item.is_empty()).map(Into::into).collect()), of, style)
         }
         (Given::Map(items), Type::TextMap) => match items.as_chunks() {
             (pairs, []) if !items.iter().any(ScalarValue::is_null) => {
@@ -133,7 +133,7 @@ fn convert(given: Given, of: Type, zone: Tz) -> Result<Bound> {
             }
             _ => Err(err!(BadValue, "a map takes a key and a value in turn, none of them null")),
         },
-        (Given::Scalar(value), _) => scalar(&value, of, zone),
+        (Given::Scalar(value), _) => scalar(&value, of, style),
         _ => Err(err!(BadValue, "it must be {}", expected(of))),
     }
 }
@@ -151,21 +151,23 @@ fn expected(of: Type) -> &'static str {
 }
 
 /// Text stands for any type, as a quoted literal does in PostgreSQL.
-fn scalar(value: &ScalarValue, of: Type, zone: Tz) -> Result<Bound> {
+fn scalar(value: &ScalarValue, of: Type, style: &TimeStyle) -> Result<Bound> {
     let (text, given) = (value.try_as_str().flatten(), value.data_type());
     let cast = |to: DataType| value.cast_to(&to).ok().filter(|value| !value.is_null());
     let number = |to| cast(to)?.to_string().parse().ok().map(Bound::Number);
     let bound = match (of, text) {
         (Type::Text, _) => text.map(|text| Bound::Text(text.to_owned())),
-        (Type::Timestamp, Some(text)) => Some(Bound::Number(timestamp::parse(text, zone)?)),
-        (Type::Timestamp, None) => match (&given, cast(DataType::Timestamp(TimeUnit::Millisecond, None))) {
-            (DataType::Timestamp(_, Some(_)), _) => number_of_instant(value),
-            (
-                DataType::Timestamp(..) | DataType::Date32 | DataType::Date64,
-                Some(ScalarValue::TimestampMillisecond(Some(ms), _)),
-            ) => timestamp::from_wall_clock(ms, zone).map(Bound::Number),
-            _ => None,
-        },
+        (Type::Timestamp, Some(text)) => Some(Bound::Number(timestamp::parse(text, style)?)),
+        (Type::Timestamp, None) if matches!(given, DataType::Timestamp(..) | DataType::Date32 | DataType::Date64) => {
+            let instant = DataType::Timestamp(TimeUnit::Microsecond, Some(style.zone_name.clone()));
+            let [from, to] = [given, instant].map(|of| Field::new("", of, true));
+            match ScalarValue::try_from_array(&expr::cast(&value.to_array()?, &from, &to, style)?, 0)? {
+                ScalarValue::TimestampMicrosecond(micros, _) => {
+                    micros.map(|micros| Bound::Number(micros.div_euclid(1000)))
+                }
+                _ => None,
+            }
+        }
         (Type::Boolean, _) if text.is_some() || given == DataType::Boolean => {
             cast(DataType::Boolean).map(|value| Bound::Boolean(value == true.into()))
         }
@@ -177,11 +179,4 @@ fn scalar(value: &ScalarValue, of: Type, zone: Tz) -> Result<Bound> {
         _ => None,
     };
     bound.ok_or_else(|| err!(BadValue, "\"{value}\" is not {}", expected(of)))
-}
-
-fn number_of_instant(value: &ScalarValue) -> Option<Bound> {
-    match value.cast_to(&DataType::Timestamp(TimeUnit::Millisecond, Some("+00:00".into()))) {
-        Ok(ScalarValue::TimestampMillisecond(ms, _)) => ms.map(Bound::Number),
-        _ => None,
-    }
 }

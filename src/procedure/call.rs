@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::common::ScalarValue;
 
@@ -9,9 +10,10 @@ use super::{Arguments, Procedure};
 use crate::catalog::{Source, TableName};
 use crate::clock::{DAY_MS, display_ms};
 use crate::engine::batch_of;
+use crate::engine::expr::TimeStyle;
 use crate::error::{Result, err};
 use crate::job::Event;
-use crate::maintenance::{Forecast, Worker, orphans};
+use crate::maintenance::{Forecast, Retention, Worker, orphans};
 use crate::services::Services;
 use crate::table::{Names, Table};
 
@@ -25,7 +27,11 @@ pub struct Call {
     pub explain: bool,
     pub retention_check: bool,
     pub fail_on_error: bool,
-    pub time_zone: String,
+    pub time_style: TimeStyle,
+    /// What the session has set as the least age of a snapshot that expires, and of an orphan that goes.
+    pub least_snapshot_age_ms: i64,
+    pub least_orphan_age_ms: i64,
+    pub lock_timeout: Option<Duration>,
     pub names: Names,
     pub services: Arc<Services>,
     pub worker: Worker,
@@ -98,7 +104,7 @@ impl Call {
         let outcome = self
             .services
             .leases
-            .hold(job, table.identity(), &subject, |job| work(Worker { job, ..self.worker.clone() }))
+            .hold(job, table.identity(), &subject, self.lock_timeout, |job| work(Worker { job, ..self.worker.clone() }))
             .await;
         job.finished(&subject);
         outcome
@@ -116,6 +122,18 @@ impl Call {
         self.arguments.number(name).map(checked).transpose()
     }
 
+    pub(super) fn within_minimum(&self, retention: Retention) -> Result<Retention> {
+        match (self.least_snapshot_age_ms, retention.older_than_ms) {
+            (0, _) => Ok(retention),
+            (least_ms, Some(ms)) if ms > self.ago(least_ms) => Err(err!(
+                BadValue,
+                "the threshold ({}) is later than expire_snapshots_min_retention allows",
+                display_ms(ms)
+            )),
+            (least_ms, _) => Ok(Retention { least_age_ms: retention.least_age_ms.max(Some(least_ms)), ..retention }),
+        }
+    }
+
     /// Checks the threshold that the argument `name` gave. A file that is younger than a running write may belong to it.
     pub(super) fn orphan_options(&self, name: &str, threshold_ms: Option<i64>) -> Result<orphans::Options> {
         let threshold_ms = threshold_ms.unwrap_or(self.ago(DEFAULT_ORPHAN_AGE_MS));
@@ -124,6 +142,9 @@ impl Call {
         let danger = "the files of a write in progress could be deleted";
         if age_ms < 0 {
             return Err(err!(BadValue, "{name} ({shown}) is in the future: {danger}"));
+        }
+        if age_ms < self.least_orphan_age_ms {
+            return Err(err!(BadValue, "{name} ({shown}) is later than remove_orphan_files_min_retention allows"));
         }
         if age_ms < LEAST_ORPHAN_AGE_MS && self.retention_check {
             return Err(err!(BadValue, "{name} ({shown}) is less than 24 hours ago: {danger}")

@@ -94,7 +94,10 @@ async fn optimize(call: Call) -> Result<()> {
 fn thresholds(call: &Call) -> Result<(Retention, orphans::Options)> {
     let older_than_ms = call.arguments.text("retain").map(duration_ms).transpose()?.map(|age_ms| call.ago(age_ms));
     let retention = Retention { older_than_ms, least_age_ms: Some(DEFAULT_RETENTION_MS), ..Default::default() };
-    Ok((retention, call.orphan_options("RETAIN", older_than_ms.or(Some(call.ago(DEFAULT_RETENTION_MS))))?))
+    Ok((
+        call.within_minimum(retention)?,
+        call.orphan_options("RETAIN", older_than_ms.or(Some(call.ago(DEFAULT_RETENTION_MS))))?,
+    ))
 }
 
 async fn vacuum(call: Call) -> Result<()> {

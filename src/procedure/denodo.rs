@@ -27,7 +27,7 @@ pub const PROCEDURES: &[Procedure] = &[
     },
     Procedure {
         name: "REMOVE_ICEBERG_VIEW_ORPHAN_FILES",
-        about: "Deletes the old files that the table does not reach. The name is Denodo's, and the signature is Icewright's.",
+        about: "Moves the old files that the table does not reach to its trash. The name is Denodo's, and the signature is Icewright's.",
         parameters: &[SCHEMA, VIEW, ORPHANS_OLDER_THAN],
         required: 2,
         columns: SUCCESS,

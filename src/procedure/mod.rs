@@ -15,6 +15,7 @@ pub mod sql;
 mod sweep;
 mod system;
 pub mod timestamp;
+mod trash;
 pub mod trino;
 pub mod units;
 
@@ -106,6 +107,7 @@ pub fn callable() -> impl Iterator<Item = (&'static str, &'static Procedure)> {
         ("Spark", spark::PROCEDURES),
         ("Icewright", policies::PROCEDURES),
         ("Icewright", resource_groups::PROCEDURES),
+        ("Icewright", trash::PROCEDURES),
         ("Icewright", system::PROCEDURES),
     ];
     all.into_iter().flat_map(|(dialect, procedures)| procedures.iter().map(move |procedure| (dialect, procedure)))
@@ -136,6 +138,14 @@ impl Procedure {
 
     pub fn parameter(&self, name: &str) -> Option<&'static Parameter> {
         self.parameters.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether it works on tables that must be there already.
+    pub fn needs_tables(&self) -> bool {
+        self.columns == sweep::COLUMNS
+            || ["table", "view_name"]
+                .iter()
+                .any(|name| self.parameter(name).is_some() && self.parameter("metadata_file").is_none())
     }
 
     pub fn schema(&self, explain: bool) -> SchemaRef {

@@ -106,7 +106,7 @@ async fn levels(call: &Call) -> Result<Vec<Level>> {
         as_schema.or_else(|| {
             tables
                 .iter()
-                .find(|known| same(&known.to_string(), &table.to_string()))
+                .find(|known| same(&known.schema(), &table.schema()) && same(&known.name, &table.name))
                 .map(|found| Level::from_table(source, found))
         })
     };
@@ -187,9 +187,12 @@ async fn reset_policy(call: Call) -> Result<()> {
     let levels = match levels(&call).await {
         // A policy outlives its table, and would apply to a new one of that name.
         Err(error) if error.kind == Kind::NoTable => {
-            let (source, name) = call.names.schema(&sql::table_name(call.arguments.text("target").unwrap_or_default()));
-            let mut stored =
-                ["table", "schema"].into_iter().map(|kind| Level { kind, name: format!("{source:?}.{name}") });
+            let parts = sql::table_name(call.arguments.text("target").unwrap_or_default());
+            let (source, name) = call.names.schema(&parts);
+            let (_, table) = call.names.place(&parts);
+            let levels =
+                [Level::from_table(source, &table), Level::from_schema(source, &TableName::new(&name, "").namespace)];
+            let mut stored = levels.into_iter().filter_map(|levels| levels.into_iter().next());
             vec![stored.find(|level| policies.0.contains_key(&level.key())).ok_or(error)?, Level::INSTANCE]
         }
         levels => levels?,

@@ -12,6 +12,7 @@ use crate::maintenance::expire::{self, Expired};
 use crate::maintenance::manifests::{self, Merged};
 use crate::maintenance::orphans::{self, Removed};
 use crate::maintenance::rollback::{self, Moved, Target};
+use crate::maintenance::routine::Attempt;
 use crate::maintenance::stats::{self, Computed};
 use crate::maintenance::{Forecast, Report, Retention, Worker, unused};
 use crate::table::Table;
@@ -58,14 +59,14 @@ impl Call {
     pub(super) fn condition(&self, dialect: &dyn Dialect) -> Result<Option<Condition>> {
         let tokens =
             self.arguments.text("where").map(|text| sql::tokens(text, dialect)).transpose().context(|| "where")?;
-        Ok(tokens.map(|tokens| Condition { tokens, time_zone: self.time_zone.clone() }))
+        Ok(tokens.map(|tokens| Condition { tokens, style: self.time_style.clone() }))
     }
 
     /// Explains an operation, or runs it under the table's lease, on the table as it is once the lease is ours.
     pub(super) async fn perform<R: Report, F: Future<Output = Result<R>>>(
         &self,
         table: &Table,
-        operation: &str,
+        operation: &'static str,
         forecast: impl Future<Output = Result<Forecast>>,
         run: impl FnOnce(Worker, Table) -> F,
     ) -> Result<Option<R>> {
@@ -75,21 +76,28 @@ impl Call {
         }
         let work = |worker: Worker| async move { worker.recorded(table, operation, run).await };
         let outcome = self.leased(table, work).await;
-        match &outcome {
-            Ok(report) if report.is_upkeep() => {
-                self.services.record(&table.source, &table.name, report.is_complete()).await
+        let attempt = match &outcome {
+            Ok(report) => {
+                report.is_upkeep().then(|| Attempt::new(operation, (!report.is_complete()).then(|| report.in_full())))
             }
             // These are the caller's doing, and say nothing about the table.
             Err(error)
-                if !matches!(
+                if matches!(
                     error.kind,
-                    Kind::Cancelled | Kind::BadValue | Kind::Syntax | Kind::NoColumn | Kind::BadQuery
+                    Kind::Cancelled
+                        | Kind::BadValue
+                        | Kind::BadText
+                        | Kind::BadTimestamp
+                        | Kind::Syntax
+                        | Kind::NoColumn
+                        | Kind::BadQuery
                 ) =>
             {
-                self.services.record(&table.source, &table.name, false).await;
+                None
             }
-            _ => {}
-        }
+            Err(error) => Some(Attempt::new(operation, Some(error))),
+        };
+        self.services.record(&table.source, &table.name, attempt.filter(|_| R::IS_REPEATED).as_slice()).await;
         let report = outcome?;
         let details = report.to_string();
         tracing::info!(table = table.to_string(), procedure = self.procedure.name, details, "maintained");
@@ -144,6 +152,7 @@ impl Call {
     }
 
     pub(super) async fn expire(&self, table: &Table, retention: &Retention) -> Result<Option<Expired>> {
+        let retention = &self.within_minimum(retention.clone())?;
         let expiring = retention.apply(&table.metadata, self.worker.job.clock.now_ms())?;
         for id in retention.snapshot_ids.iter().filter(|id| !expiring.snapshots.contains(id)) {
             table.snapshot(*id).context(|| "snapshot_ids")?;
@@ -170,7 +179,7 @@ impl Call {
         let report = self.perform(table, "orphans", orphans::forecast(&self.worker, table, options), run).await?;
         report
             .iter()
-            .filter(|report| report.doubted > 0)
+            .filter(|report| report.disposal.has_kept_files())
             .for_each(|report| self.send(Event::Warning(report.to_string())));
         Ok(report)
     }

@@ -102,7 +102,7 @@ pub const PROCEDURES: &[Procedure] = &[
     },
     Procedure {
         name: "system.remove_orphan_files",
-        about: "Deletes the old files in the table's location that its metadata does not reach, and returns a row for each.",
+        about: "Moves the old files that the table's metadata does not reach to its trash, and returns a row for each.",
         parameters: &[
             TABLE,
             ORPHANS_OLDER_THAN,

@@ -3,9 +3,10 @@
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName, OrderByExpr};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use iceberg::spec::Transform;
 
+use crate::engine::expr::parser;
 use crate::error::{Result, err};
 use crate::format::metadata::Metadata;
 use crate::format::sort_order::{Order, SortField};
@@ -35,7 +36,7 @@ pub fn tokens(text: &str, dialect: &dyn Dialect) -> Result<Vec<Token>> {
 }
 
 fn whole<T>(text: &str, parse: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
-    let mut parser = Parser::new(&GenericDialect).with_tokens(tokens(text, &GenericDialect)?);
+    let mut parser = parser(tokens(text, &GenericDialect)?.into_iter().map(TokenWithSpan::wrap).collect());
     let parsed = parse(&mut parser)?;
     parser.expect_token(&Token::EOF)?;
     Ok(parsed)

@@ -86,7 +86,7 @@ fn operations(call: &Call) -> Result<Vec<Operation>> {
         wants("compact_data_files", true).then(|| Operation::Compact(Box::new(compact::Options::routine()))),
         wants("optimize_manifests", true).then_some(Operation::Manifests),
         wants("compute_stats", false).then_some(Operation::Stats),
-        wants("remove_snapshots", true).then_some(Operation::Snapshots(retention)),
+        wants("remove_snapshots", true).then_some(Operation::Snapshots(call.within_minimum(retention)?)),
         orphans.map(Operation::Orphans),
     ];
     Ok(operations.into_iter().flatten().collect())
@@ -171,18 +171,14 @@ async fn maintain(call: &Call, source: &Arc<Source>, name: &TableName, operation
         outcome => outcome.unwrap_or_else(|(step, error)| Outcome::failure(step, &error)),
     };
     if !call.explain {
-        call.services.record(source, name, !outcome.failed).await;
+        call.services.record(source, name, &outcome.attempts).await;
     }
     report(call, source, name, &outcome)
 }
 
-pub(super) fn report(
-    call: &Call,
-    source: &Source,
-    name: &TableName,
-    Outcome { failed, details, .. }: &Outcome,
-) -> Result<Failure> {
-    if *failed {
+pub(super) fn report(call: &Call, source: &Source, name: &TableName, outcome: &Outcome) -> Result<Failure> {
+    let (failed, details) = (outcome.failed(), outcome.details());
+    if failed {
         call.send(Event::Failure);
     }
     if call.explain {
@@ -190,7 +186,7 @@ pub(super) fn report(
     } else {
         tracing::info!(catalog = ?source, table = name.to_string(), failed, details, "maintained");
         let [catalog, schema, table] = name_columns(source, name);
-        call.send_rows(&[[catalog, schema, table, i32::from(*failed).into(), details.as_str().into()]])?;
+        call.send_rows(&[[catalog, schema, table, i32::from(failed).into(), details.as_str().into()]])?;
     }
     Ok(failed.then(|| format!("{name}: {details}")))
 }
@@ -203,7 +199,7 @@ pub(super) async fn explain(call: &Call, table: &Table, operations: &[Operation]
             Err(error) => {
                 failed.get_or_insert(format!("{}: {error}", table.name));
                 call.send(Event::Failure);
-                Forecast { details: Outcome::failure(operation.name(), &error).details, ..Default::default() }
+                Forecast { details: Outcome::failure(operation.name(), &error).details(), ..Default::default() }
             }
             Ok(forecast) => forecast,
         };

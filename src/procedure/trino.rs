@@ -58,7 +58,7 @@ pub const STATEMENTS: &[Procedure] = &[
     },
     Procedure {
         name: "ALTER TABLE … EXECUTE remove_orphan_files",
-        about: "Deletes the old files that the table does not reach. The metrics are `scanned_files_count`, \
+        about: "Moves the old files that the table does not reach to its trash. The metrics are `scanned_files_count`, \
                 `deleted_files_count` and `deleted_bytes`.",
         parameters: &[TABLE, ("retention_threshold", Text, "Only an older file goes. `'7d'`.")],
         required: 1,

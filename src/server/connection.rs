@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use pgwire::messages::response::{ReadyForQuery, TransactionStatus};
 use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
 use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
@@ -14,9 +15,9 @@ use super::extended::Prepared;
 use super::portal::Portals;
 use super::wire::Wire;
 use super::{Shared, login};
-use crate::error::{Kind, Result, err};
+use crate::error::{Error, Kind, Result, err};
 use crate::job::or_cancel;
-use crate::session::{Session, Statement, split};
+use crate::session::{Session, Statement, parse_script};
 use crate::sync::lock;
 
 const LOGIN_TIME: Duration = Duration::from_secs(60);
@@ -31,6 +32,8 @@ pub struct Connection {
     pub cancel: CancellationToken,
     /// The settings as the client was last told them.
     reported: BTreeMap<&'static str, String>,
+    /// Whether the user has been looked up since the last statement ran.
+    is_user_checked: bool,
 }
 
 pub async fn serve(shared: Arc<Shared>, socket: TcpStream) {
@@ -53,9 +56,12 @@ pub async fn serve(shared: Arc<Shared>, socket: TcpStream) {
                 key,
                 cancel,
                 reported: BTreeMap::new(),
+                is_user_checked: false,
             };
             let Err(error) = connection.converse().await;
             lock(&connection.shared.statements).remove(&key);
+            // Its cursors go now, and not after the goodbye.
+            drop(connection.portals);
             wire = connection.wire;
             error
         }
@@ -75,8 +81,10 @@ impl Connection {
         // After an error in the extended protocol, everything up to the next Sync is skipped.
         let mut skipping = false;
         loop {
-            let message = self.shared.stopping.run_until_cancelled(self.wire.receive()).await;
-            let message = message.ok_or_else(|| err!(Stopping, "the server is stopping"))??;
+            let (patience, too_long) = self.idle_limit();
+            let message =
+                self.shared.stopping.run_until_cancelled(tokio::time::timeout(patience, self.wire.receive())).await;
+            let message = message.ok_or_else(|| err!(Stopping, "the server is stopping"))?.map_err(|_| too_long)??;
             // A cancel that came between statements must not hit the next one.
             if self.cancel.is_cancelled() {
                 self.cancel = self.shared.stopping.child_token();
@@ -90,7 +98,7 @@ impl Connection {
             };
             skipping = outcome.is_err() && !ends;
             if let Err(error) = outcome {
-                if matches!(error.kind, Kind::Disconnected | Kind::TooLarge) {
+                if matches!(error.kind, Kind::Disconnected | Kind::TooLarge | Kind::Idle) {
                     return Err(error);
                 }
                 tracing::info!(sqlstate = error.kind.sqlstate(), error = ?error.message, "statement failed");
@@ -102,7 +110,31 @@ impl Connection {
         }
     }
 
+    /// How long the client may be silent now, and the error after that.
+    fn idle_limit(&self) -> (Duration, Error) {
+        let of_cursors =
+            self.portals.hold_rows().then_some((self.shared.max_idle, "max_idle_seconds, with a cursor open"));
+        let of_transaction =
+            self.session.settings.idle_in_transaction_timeout().filter(|_| self.session.in_transaction());
+        let of_transaction = of_transaction.map(|limit| (limit, "idle_in_transaction_session_timeout"));
+        let (limit, name) = of_cursors.into_iter().chain(of_transaction).min().unwrap_or((Duration::MAX, ""));
+        (limit, err!(Idle, "the connection was idle for longer than {name}"))
+    }
+
+    /// A user who is dropped or demoted loses the right with the next statement.
+    pub async fn check_user(&mut self, runs_statement: bool) -> Result<()> {
+        if !self.is_user_checked {
+            self.session.check_user().await?;
+        }
+        self.is_user_checked = !runs_statement;
+        Ok(())
+    }
+
     async fn ready(&mut self) -> Result<()> {
+        self.is_user_checked = false;
+        if !self.session.in_transaction() {
+            self.session.settings.end_transaction();
+        }
         for (name, value) in self.session.settings.reported() {
             if self.reported.insert(name, value.clone()).as_ref() != Some(&value) {
                 self.wire.send(Backend::ParameterStatus(ParameterStatus::new(name.to_owned(), value))).await?;
@@ -118,10 +150,11 @@ impl Connection {
     }
 
     async fn simple(&mut self, script: &str) -> Result<()> {
-        let statements = split(script)?.into_iter().map(|statement| statement.parse()).collect::<Result<Vec<_>>>()?;
+        let statements = self.planning(|_| parse_script(script.to_owned()).boxed()).await?;
         let statements: Vec<Option<&Statement>> =
             statements.iter().map(Some).chain(statements.is_empty().then_some(None)).collect();
         for statement in statements {
+            self.check_user(true).await?;
             let mut portal = self.open(statement, Vec::new(), &[]).await?;
             if let Some(rows) = &portal.rows {
                 self.wire.send(rows.description()).await?;

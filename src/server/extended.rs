@@ -1,7 +1,7 @@
 //! The extended protocol: prepared statements and portals. Only Execute runs anything.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures::FutureExt;
 use pgwire::api::Type;
@@ -15,7 +15,7 @@ use super::connection::Connection;
 use super::parameters;
 use super::rows::{Rows, is_binary};
 use crate::error::{Context, Result, err};
-use crate::session::{Statement, split};
+use crate::session::{Statement, parse_script};
 
 const MAX_STATEMENTS: usize = 1000;
 const MAX_TEXT_BYTES: usize = 32 << 20;
@@ -28,7 +28,24 @@ struct Parsed {
     /// None for an empty text.
     statement: Option<Statement>,
     types: Vec<Type>,
+    /// The parameters that are a procedure's arguments. It reads their text by its own rules, and a date day-first.
+    arguments: Vec<usize>,
     text_bytes: usize,
+    /// The name and type of each column, as they were when the client could first learn them.
+    columns: OnceLock<Vec<(String, Type)>>,
+}
+
+impl Parsed {
+    /// A client keeps a statement's columns, and would read later values under the old names and types.
+    fn check_unchanged(&self, rows: Option<&Rows>) -> Result<()> {
+        let Some(now) = rows.filter(|_| matches!(self.statement, Some(Statement::Query(_)))).map(Rows::columns) else {
+            return Ok(());
+        };
+        match *self.columns.get_or_init(|| now.clone()) == now {
+            true => Ok(()),
+            false => Err(err!(ResultChanged, "cached plan must not change result type")),
+        }
+    }
 }
 
 impl Prepared {
@@ -62,6 +79,9 @@ fn description(rows: Option<&Rows>) -> Backend {
 
 impl Connection {
     pub async fn extended(&mut self, message: Frontend) -> Result<()> {
+        if !matches!(message, Frontend::Close(_) | Frontend::Flush(_)) {
+            self.check_user(matches!(message, Frontend::Execute(_))).await?;
+        }
         let reply = match message {
             Frontend::Parse(parse) => self.parse(parse).await?,
             Frontend::Bind(bind) => self.bind(bind).await?,
@@ -88,32 +108,48 @@ impl Connection {
     async fn parse(&mut self, parse: Parse) -> Result<Backend> {
         let (name, text_bytes) = (parse.name.unwrap_or_default(), parse.query.len());
         self.prepared.check_room(&name, text_bytes)?;
-        let mut statements = split(&parse.query)?;
-        let statement = statements.pop().map(|statement| statement.parse()).transpose()?;
+        let mut statements = self.planning(|_| parse_script(parse.query).boxed()).await?;
+        let statement = statements.pop();
         if !statements.is_empty() {
             return Err(err!(Syntax, "a prepared statement cannot hold several statements"));
         }
+        let style = &self.session.settings.time_style()?;
+        let null =
+            |oid: &u32| parameters::declared(*oid).map(|of| parameters::decode(None, &of, false, style)).transpose();
+        let declared = parse.type_oids.iter().map(null).collect::<Result<Vec<_>>>()?;
         let implied = match &statement {
-            Some(statement) => self.planning(|session| session.parameter_types(statement).boxed()).await?,
+            Some(statement) => self.planning(|session| session.parameter_types(statement, declared).boxed()).await?,
             None => Vec::new(),
         };
         let type_of = |index: usize| {
             parameters::type_of(parse.type_oids.get(index).copied(), implied.get(index).and_then(Option::as_deref))
         };
         let types = (0..implied.len().max(parse.type_oids.len())).map(type_of).collect();
-        self.prepared.0.insert(name, Arc::new(Parsed { statement, types, text_bytes }));
+        let is_call = matches!(statement, Some(Statement::Call(_)));
+        let arguments = implied
+            .iter()
+            .enumerate()
+            .filter(|(_, field)| is_call && field.is_some())
+            .map(|(index, _)| index)
+            .collect();
+        self.prepared
+            .0
+            .insert(name, Arc::new(Parsed { statement, types, arguments, text_bytes, columns: OnceLock::new() }));
         Ok(Backend::ParseComplete(ParseComplete::new()))
     }
 
     async fn describe(&mut self, name: Option<String>) -> Result<Backend> {
         let parsed = self.prepared.get(name)?;
-        let nulls = parsed.types.iter().map(|of| parameters::decode(None, of, false)).collect::<Result<Vec<_>>>()?;
+        let style = &self.session.settings.time_style()?;
+        let nulls =
+            parsed.types.iter().map(|of| parameters::decode(None, of, false, style)).collect::<Result<Vec<_>>>()?;
         let schema = match &parsed.statement {
             Some(statement @ Statement::Cursor(_)) => self.portals.schema_of(statement)?,
             Some(statement) => self.planning(|session| session.describe(statement, &nulls).boxed()).await?,
             None => None,
         };
         let rows = self.rows(schema.as_ref(), &[])?;
+        parsed.check_unchanged(rows.as_ref())?;
         self.wire
             .send(Backend::ParameterDescription(ParameterDescription::new(
                 parsed.types.iter().map(Type::oid).collect(),
@@ -132,12 +168,16 @@ impl Connection {
                 bind.parameters.len()
             ));
         }
+        let style = &self.session.settings.time_style()?;
         let decode = |(index, (bytes, of)): (usize, (&Option<bytes::Bytes>, &Type))| {
-            parameters::decode(bytes.as_deref(), of, is_binary(&bind.parameter_format_codes, index))
-                .context(|| format!("parameter ${}", index + 1))
+            let binary = is_binary(&bind.parameter_format_codes, index);
+            let is_time = [Type::DATE, Type::TIMESTAMP, Type::TIMESTAMPTZ].contains(of);
+            let of = if is_time && !binary && parsed.arguments.contains(&index) { &Type::TEXT } else { of };
+            parameters::decode(bytes.as_deref(), of, binary, style).context(|| format!("parameter ${}", index + 1))
         };
         let values = bind.parameters.iter().zip(&parsed.types).enumerate().map(decode).collect::<Result<Vec<_>>>()?;
         let portal = self.open(parsed.statement.as_ref(), values, &bind.result_column_format_codes).await?;
+        parsed.check_unchanged(portal.rows.as_ref())?;
         self.portals.put(bind.portal_name.unwrap_or_default(), portal)?;
         Ok(Backend::BindComplete(BindComplete::new()))
     }

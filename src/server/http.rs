@@ -15,6 +15,7 @@ use super::ACCEPT_PAUSE;
 use crate::error::Result;
 use crate::policy;
 use crate::services::Services;
+use crate::state::briefly;
 
 const AT_ONCE: usize = 64;
 const MAX_REQUEST_BYTES: usize = 8192;
@@ -53,9 +54,11 @@ async fn answer(services: Arc<Services>, mut socket: TcpStream) -> Result<()> {
     let body = match target {
         None => Err(StatusCode::BAD_REQUEST),
         Some(("GET" | "HEAD", "/health")) => {
-            policy::is_on(&services.state).await.map(|_| "ok\n".to_owned()).or(Err(StatusCode::SERVICE_UNAVAILABLE))
+            services.state.check_writable().await.map(|()| "ok\n".to_owned()).or(Err(StatusCode::SERVICE_UNAVAILABLE))
         }
-        Some(("GET" | "HEAD", "/metrics")) => metrics(&services).await.or(Err(StatusCode::SERVICE_UNAVAILABLE)),
+        Some(("GET" | "HEAD", "/metrics")) => {
+            briefly(metrics(&services)).await.or(Err(StatusCode::SERVICE_UNAVAILABLE))
+        }
         Some(("GET" | "HEAD", _)) => Err(StatusCode::NOT_FOUND),
         Some(_) => Err(StatusCode::METHOD_NOT_ALLOWED),
     };
@@ -71,7 +74,9 @@ async fn answer(services: Arc<Services>, mut socket: TcpStream) -> Result<()> {
 
 /// In Prometheus's text format.
 async fn metrics(services: &Services) -> Result<String> {
-    let (outcomes, usage, mut page) = (services.state.outcomes().await?, &services.engine.swap.usage, String::new());
+    let state = &services.state.impatient();
+    let (outcomes, usage, mut page) =
+        (state.outcomes(services.oldest_history_ms()).await?, &services.engine.swap.usage, String::new());
     let mut gauge = |name: &str, help: &str, samples: Vec<(String, f64)>| {
         let _ = writeln!(page, "# HELP icewright_{name} {help}\n# TYPE icewright_{name} gauge");
         samples.iter().for_each(|(labels, value)| _ = writeln!(page, "icewright_{name}{labels} {value}"));
@@ -86,14 +91,10 @@ async fn metrics(services: &Services) -> Result<String> {
     let failures = outcomes.iter().map(|(table, outcomes)| (label(table), outcomes.failures_in_a_row as f64));
     gauge(
         "table_failures_in_a_row",
-        "Failed runs since then. A catalog's name alone is a data source that cannot be listed.",
+        "The most failures in a row of one operation. A catalog's name alone is a data source that cannot be listed.",
         failures.collect(),
     );
-    gauge(
-        "optimization_enabled",
-        "Whether policies are on.",
-        one(u8::from(policy::is_on(&services.state).await?).into()),
-    );
+    gauge("optimization_enabled", "Whether policies are on.", one(u8::from(policy::is_on(state).await?).into()));
     gauge(
         "scheduler_last_pass_timestamp_seconds",
         "When this server last looked for due work.",

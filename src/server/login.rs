@@ -3,8 +3,6 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
-use pgwire::api::auth::Password;
-use pgwire::api::auth::sasl::scram::ScramServerAuth;
 use pgwire::api::auth::sasl::{SCRAM_SHA_256_METHOD, SCRAM_SHA_256_PLUS_METHOD};
 use pgwire::messages::startup::{Authentication, PasswordMessageFamily};
 use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
@@ -12,7 +10,7 @@ use rand::distr::{Alphanumeric, SampleString};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::Shared;
-use super::tls::Tls;
+use super::scram::Exchange;
 use super::wire::{Wire, protocol_error};
 use crate::error::{Result, err};
 use crate::session::{ADMIN, Login, Session};
@@ -28,7 +26,7 @@ pub async fn create_admin(state: &State, password: Option<String>) -> Result<Opt
     }
     let generated = password.is_none().then(|| Alphanumeric.sample_string(&mut rand::rng(), GENERATED_CHARS));
     let secret = Secret::new(&password.or(generated.clone()).unwrap_or_default());
-    let created = state.create_user(&User { name: ADMIN.to_owned(), secret, admin: true }).await?;
+    let created = state.create_user(&User::new(ADMIN.to_owned(), secret, true)).await?;
     Ok(generated.filter(|_| created))
 }
 
@@ -57,52 +55,45 @@ pub async fn start(
         );
     }
     let (place, user) = (shared.gate.connection()?, startup.parameters.get("user").cloned().unwrap_or_default());
-    authenticate(shared, wire, &user).await?;
-    wire.logged_in();
+    let login = authenticate(shared, wire, &user).await?;
+    wire.logged_in(shared.max_idle);
 
-    let mut session =
-        Session::new(&shared.services, Login::User(user.clone()), startup.parameters.get("database").unwrap_or(&user))?;
+    let mut session = Session::new(&shared.services, login, startup.parameters.get("database").unwrap_or(&user))?;
     session.settings.start_with(&startup.parameters)?;
     Ok(Some((session, place)))
 }
 
-async fn authenticate(shared: &Shared, wire: &mut Wire, name: &str) -> Result<()> {
+async fn authenticate(shared: &Shared, wire: &mut Wire, name: &str) -> Result<Login> {
     let (address, clock) = (wire.address(), shared.services.clock);
     shared.gate.attempt(address, name, clock.now_ms(), || Ok(()))?;
-    let secret = shared.services.state.user(name).await?.map_or_else(|| nobody(name), |user| user.secret);
+    let user = shared.services.state.last_known_user(name).await?.unwrap_or_else(|| nobody(name));
 
-    let bound = shared.tls.as_ref().filter(|_| wire.is_encrypted()).and_then(Tls::bound_login);
+    let bound = shared.tls.as_ref().filter(|_| wire.is_encrypted()).and_then(|tls| tls.certificate_hash.as_deref());
     let methods =
         bound.iter().map(|_| SCRAM_SHA_256_PLUS_METHOD).chain([SCRAM_SHA_256_METHOD]).map(str::to_owned).collect();
     let first = ask(wire, Authentication::SASL(methods)).await?;
     let first = first.into_sasl_initial_response().map_err(protocol_error)?.data.unwrap_or_default();
-    // This client could bind to the certificate, and was told that the server cannot.
-    if bound.is_some() && first.starts_with(b"y") {
-        return Err(err!(Protocol, "something between the client and the server removed channel binding"));
-    }
-    let mut scram: ScramServerAuth = bound.unwrap_or_default();
-    scram.set_iterations(secret.iterations as usize);
-    let password = Password::new(Some(secret.salt), secret.salted_password);
-    let (challenge, scram) = scram.on_client_first_message(&first, password).map_err(protocol_error)?;
-    let proof = ask(wire, Authentication::SASLContinue(challenge.into()))
+    let exchange = Exchange::start(&first, user.secret, bound)?;
+    let proof = ask(wire, Authentication::SASLContinue(exchange.challenge.clone().into()))
         .await?
         .into_sasl_response()
         .map_err(protocol_error)?;
     let verify = || {
-        scram
-            .on_client_final_message(&proof.data)
-            .map_err(|_| err!(BadPassword, "password authentication failed for user {name:?}"))
+        exchange
+            .finish(&proof.data)
+            .ok_or_else(|| err!(BadPassword, "password authentication failed for user {name:?}"))
     };
     let signature = shared.gate.attempt(address, name, clock.now_ms(), verify)?;
     wire.send(Backend::Authentication(Authentication::SASLFinal(signature.into()))).await?;
-    wire.send(Backend::Authentication(Authentication::Ok)).await
+    wire.send(Backend::Authentication(Authentication::Ok)).await?;
+    Ok(Login::User { name: user.name, id: user.id })
 }
 
 /// Stands in for a user who does not exist, so that a login does not tell which names do.
-fn nobody(name: &str) -> Secret {
+fn nobody(name: &str) -> User {
     static SALTS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     let salt = [0, 1].map(|half| SALTS.hash_one((name, half)).to_le_bytes()).concat();
-    Secret { salt, salted_password: rand::random::<[u8; 32]>().to_vec(), iterations: SCRAM_ITERATIONS }
+    User::new(name.to_owned(), Secret::of_salted_password(&rand::random::<[u8; 32]>(), salt, SCRAM_ITERATIONS), false)
 }
 
 async fn ask(wire: &mut Wire, request: Authentication) -> Result<PasswordMessageFamily> {

@@ -12,7 +12,7 @@ mod numeric;
 mod parameters;
 mod portal;
 mod rows;
-mod text;
+mod scram;
 mod tls;
 mod wire;
 
@@ -49,6 +49,8 @@ struct Shared {
     services: Arc<Services>,
     gate: Gate,
     tls: Option<Tls>,
+    /// How long a client may hold a cursor open, or leave rows unread.
+    max_idle: Duration,
     /// What cancels each connection's current statement, by the process id and secret that it was given.
     statements: Mutex<HashMap<(i32, i32), CancellationToken>>,
     stopping: CancellationToken,
@@ -64,6 +66,7 @@ impl Server {
                 services,
                 gate,
                 tls,
+                max_idle: Duration::from_secs(config.max_idle_seconds.get().into()),
                 statements: Mutex::default(),
                 stopping: CancellationToken::new(),
             }),

@@ -1,6 +1,7 @@
 //! A prepared statement's parameters: their PostgreSQL types, and their values from text or binary.
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
+use arrow::datatypes::{IntervalMonthDayNano, IntervalUnit};
 use chrono::{NaiveDate, NaiveDateTime};
 use datafusion::common::ScalarValue;
 use pgwire::api::Type;
@@ -9,14 +10,20 @@ use pgwire::types::format::FormatOptions;
 use tokio_postgres::types::FromSql;
 
 use super::numeric;
+use crate::engine::convert::parse_uuid;
+use crate::engine::expr::{self, NUMERIC, TimeStyle};
 use crate::error::{Result, err};
+use crate::session::list;
 use crate::session::pg_type::PgType;
-use crate::session::{decimal, list};
+
+/// The type that the client gave a parameter, if it did.
+pub fn declared(oid: u32) -> Option<Type> {
+    Type::from_oid(oid).filter(|of| *of != Type::UNKNOWN)
+}
 
 /// The type that the client declared, else the one that the statement implies, else text.
-pub fn type_of(declared: Option<u32>, implied: Option<&Field>) -> Type {
-    let declared = declared.and_then(Type::from_oid).filter(|of| *of != Type::UNKNOWN);
-    declared.or_else(|| Some(PgType::of(implied?).of)).unwrap_or(Type::TEXT)
+pub fn type_of(oid: Option<u32>, implied: Option<&Field>) -> Type {
+    oid.and_then(declared).or_else(|| Some(PgType::of(implied?).of)).unwrap_or(Type::TEXT)
 }
 
 fn arrow_type(of: &Type) -> DataType {
@@ -25,7 +32,9 @@ fn arrow_type(of: &Type) -> DataType {
         Type::INT2 => DataType::Int16,
         Type::INT4 => DataType::Int32,
         Type::INT8 | Type::OID => DataType::Int64,
-        Type::NUMERIC => DataType::Decimal128(38, 0),
+        Type::NUMERIC => NUMERIC,
+        Type::UUID => DataType::FixedSizeBinary(16),
+        Type::INTERVAL => DataType::Interval(IntervalUnit::MonthDayNano),
         Type::VOID => DataType::Null,
         Type::TIME => DataType::Time64(TimeUnit::Microsecond),
         Type::FLOAT4 => DataType::Float32,
@@ -42,35 +51,39 @@ fn arrow_type(of: &Type) -> DataType {
 
 type Decoded = Result<ScalarValue, Box<dyn std::error::Error + Sync + Send>>;
 
-pub fn decode(bytes: Option<&[u8]>, of: &Type, binary: bool) -> Result<ScalarValue> {
+pub fn decode(bytes: Option<&[u8]>, of: &Type, binary: bool, style: &TimeStyle) -> Result<ScalarValue> {
     let decoded = match bytes {
         None => return Ok(ScalarValue::try_from(arrow_type(of))?),
-        Some(bytes) if binary => from_binary(bytes, of),
-        Some(bytes) => from_text(bytes, of),
+        Some(bytes) if binary => from_binary(bytes, of, style),
+        Some(bytes) => from_text(bytes, of, style),
     };
-    decoded.map_err(|error| err!(BadValue, "it is not a valid {of}: {error}"))
+    decoded.map_err(|error| match error.downcast() {
+        Ok(ours) => *ours,
+        Err(error) => err!(BadValue, "it is not a valid {of}: {error}"),
+    })
 }
 
-/// A timestamp stays text until it is known who reads it: a procedure is day-first, and takes the session's zone.
-fn from_text(bytes: &[u8], of: &Type) -> Decoded {
+fn cast_text(text: &str, of: &Type, style: &TimeStyle) -> Result<ScalarValue> {
+    let [from, to] = [DataType::Utf8, arrow_type(of)].map(|of| Field::new("", of, true));
+    Ok(ScalarValue::try_from_array(&expr::cast(&ScalarValue::from(text).to_array()?, &from, &to, style)?, 0)?)
+}
+
+fn from_text(bytes: &[u8], of: &Type, style: &TimeStyle) -> Decoded {
     let options = FormatOptions::default();
     Ok(match *of {
-        Type::BYTEA => ScalarValue::Binary(Some(FromSqlText::from_sql_text(of, bytes, &options)?)),
         Type::INT2_ARRAY | Type::INT4_ARRAY | Type::INT8_ARRAY => {
             list(Vec::<Option<i64>>::from_sql_text(of, bytes, &options)?, &DataType::Int64)
         }
         Type::TEXT_ARRAY | Type::VARCHAR_ARRAY => {
             list(Vec::<Option<String>>::from_sql_text(of, bytes, &options)?, &DataType::Utf8)
         }
-        Type::NUMERIC => decimal(str::from_utf8(bytes)?.trim())?,
-        Type::UUID => uuid::Uuid::try_parse_ascii(bytes)?.to_string().into(),
+        Type::UUID => ScalarValue::FixedSizeBinary(16, Some(parse_uuid(str::from_utf8(bytes)?)?.into())),
         Type::VOID => ScalarValue::Null,
-        _ if arrow_type(of).is_temporal() => str::from_utf8(bytes)?.into(),
-        _ => ScalarValue::from(str::from_utf8(bytes)?).cast_to(&arrow_type(of))?,
+        _ => cast_text(str::from_utf8(bytes)?, of, style)?,
     })
 }
 
-fn from_binary(bytes: &[u8], of: &Type) -> Decoded {
+fn from_binary(bytes: &[u8], of: &Type, style: &TimeStyle) -> Decoded {
     let micros = || NaiveDateTime::from_sql(of, bytes).map(|time| Some(time.and_utc().timestamp_micros()));
     Ok(match *of {
         Type::BOOL => bool::from_sql(of, bytes)?.into(),
@@ -78,8 +91,17 @@ fn from_binary(bytes: &[u8], of: &Type) -> Decoded {
         Type::INT4 => i32::from_sql(of, bytes)?.into(),
         Type::INT8 => i64::from_sql(of, bytes)?.into(),
         Type::OID => i64::from(u32::from_sql(of, bytes)?).into(),
-        Type::NUMERIC => decimal(&numeric::to_text(bytes).ok_or("it is no finite number")?)?,
-        Type::UUID => uuid::Uuid::from_slice(bytes)?.to_string().into(),
+        Type::NUMERIC => cast_text(&numeric::to_text(bytes).ok_or("it is no finite number")?, of, style)?,
+        Type::UUID => ScalarValue::FixedSizeBinary(16, Some(uuid::Uuid::from_slice(bytes)?.into())),
+        Type::INTERVAL => {
+            let parts = i128::from_be_bytes(bytes.try_into()?);
+            let nanoseconds = ((parts >> 64) as i64).checked_mul(1000).ok_or("it is too long")?;
+            ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano::new(
+                parts as i32,
+                (parts >> 32) as i32,
+                nanoseconds,
+            )))
+        }
         Type::TIME => ScalarValue::Time64Microsecond(Some(i64::from_sql(of, bytes)?)),
         Type::FLOAT4 => f32::from_sql(of, bytes)?.into(),
         Type::FLOAT8 => f64::from_sql(of, bytes)?.into(),

@@ -44,6 +44,7 @@ struct Started {
     /// The rows past the client's row limit.
     unsent: VecDeque<RecordBatch>,
     written: Option<u64>,
+    has_ended: bool,
 }
 
 fn missing(name: &str) -> Error {
@@ -67,6 +68,15 @@ impl Portals {
         Ok(())
     }
 
+    /// Whether any has a plan, or rows that wait to be fetched.
+    pub fn hold_rows(&self) -> bool {
+        self.0.values().any(|portal| match &portal.stage {
+            Stage::Bound(_) => true,
+            Stage::Started(started) => !started.has_ended || !started.unsent.is_empty(),
+            Stage::Empty | Stage::Command(..) => false,
+        })
+    }
+
     pub fn end_transaction(&mut self) {
         self.0.retain(|_, portal| portal.hold);
     }
@@ -82,7 +92,7 @@ impl Portals {
 
 impl Connection {
     pub fn rows(&self, schema: Option<&SchemaRef>, formats: &[i16]) -> Result<Option<Rows>> {
-        schema.map(|schema| Rows::new(schema, formats, &self.session.settings.time_zone())).transpose()
+        schema.map(|schema| Rows::new(schema, formats, self.session.settings.time_style()?)).transpose()
     }
 
     /// No statement is an empty text.
@@ -173,9 +183,12 @@ impl Connection {
         limit: usize,
     ) -> Result<(usize, Option<String>)> {
         let mut started = match std::mem::replace(stage, Stage::Empty) {
-            Stage::Bound(bound) => {
-                Started { running: self.session.execute(bound, &self.cancel)?, unsent: VecDeque::new(), written: None }
-            }
+            Stage::Bound(bound) => Started {
+                running: self.session.execute(bound, &self.cancel)?,
+                unsent: VecDeque::new(),
+                written: None,
+                has_ended: false,
+            },
             Stage::Started(started) => started,
             _ => return Err(err!(NoPortal, "the portal has no rows to fetch")),
         };
@@ -192,6 +205,8 @@ impl Connection {
                     self.wire.send(Backend::DataRow(row?)).await?;
                 }
                 sent += count;
+                // Rows that the socket takes at once would otherwise keep this thread from all else.
+                tokio::task::yield_now().await;
             }
             // A client that wants one row closes the portal after it, which must not cut a job short.
             if ended || (sent == limit && !started.running.is_job) {
@@ -212,6 +227,7 @@ impl Connection {
             ("SELECT", None) => format!("SELECT {sent}"),
             (tag, None) => tag.to_owned(),
         };
+        started.has_ended |= ended;
         *stage = Stage::Started(started);
         Ok((sent, (sent < limit).then_some(tag)))
     }

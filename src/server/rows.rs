@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::timezone::Tz;
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray};
-use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, TimeUnit};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, RecordBatchOptions, StringArray};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use arrow::util::display::array_value_to_string;
 use arrow_pg::datatypes::encode_recordbatch;
 use pgwire::api::Type;
@@ -13,9 +12,10 @@ use pgwire::messages::PgWireBackendMessage as Backend;
 use pgwire::messages::data::{DataRow, FieldDescription, RowDescription};
 use serde_json::Value as Json;
 
+use super::numeric;
 use super::wire::protocol_error;
-use super::{numeric, text};
 use crate::engine::convert::parse_uuid;
+use crate::engine::expr::{TimeStyle, split_nanoseconds, to_text};
 use crate::error::Result;
 use crate::format::value::strict_cast;
 use crate::session::pg_type::{PgType, is_plain};
@@ -35,11 +35,11 @@ struct Column {
 
 pub struct Rows {
     columns: Vec<Column>,
-    zone: Tz,
+    style: TimeStyle,
 }
 
 impl Rows {
-    pub fn new(schema: &SchemaRef, formats: &[i16], time_zone: &str) -> Result<Self> {
+    pub fn new(schema: &SchemaRef, formats: &[i16], style: TimeStyle) -> Result<Self> {
         let column = |(index, field): (usize, &Arc<Field>)| {
             let of = PgType::of(field);
             let cast = match field.data_type() {
@@ -51,7 +51,11 @@ impl Rows {
             };
             Column { name: field.name().replace('\0', ""), of, binary: is_binary(formats, index), cast }
         };
-        Ok(Self { columns: schema.fields().iter().enumerate().map(column).collect(), zone: time_zone.parse()? })
+        Ok(Self { columns: schema.fields().iter().enumerate().map(column).collect(), style })
+    }
+
+    pub fn columns(&self) -> Vec<(String, Type)> {
+        self.columns.iter().map(|column| (column.name.clone(), column.of.of.clone())).collect()
     }
 
     pub fn description(&self) -> Backend {
@@ -64,7 +68,7 @@ impl Rows {
     pub fn encode(&self, batch: &RecordBatch) -> Result<Vec<Result<DataRow>>> {
         let (mut infos, mut fields, mut arrays) = (Vec::new(), Vec::new(), Vec::new());
         for (column, array) in self.columns.iter().zip(batch.columns()) {
-            let array = column.prepare(array, self.zone)?;
+            let array = column.prepare(array, &self.style)?;
             // The encoder passes text and bytes on as they are only if it takes them for that.
             let of = match array.data_type() {
                 DataType::Utf8 => Type::TEXT,
@@ -89,14 +93,13 @@ impl Rows {
 
 impl Column {
     /// What the encoder does not know, or would get wrong, goes to it ready made.
-    fn prepare(&self, array: &ArrayRef, zone: Tz) -> Result<ArrayRef> {
+    fn prepare(&self, array: &ArrayRef, style: &TimeStyle) -> Result<ArrayRef> {
         let array = match (array.data_type(), &self.of.of) {
             (_, &Type::JSON) => array.clone(),
             // A cast rounds towards 1970, and so would move an earlier instant forward.
             (DataType::Timestamp(TimeUnit::Nanosecond, _), _) => {
-                let micros: Int64Array =
-                    strict_cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().unary(|ns| ns.div_euclid(1000));
-                micros.into_data().into_builder().data_type(self.cast.clone()).build().map(arrow::array::make_array)?
+                let micros = split_nanoseconds(array)?.0;
+                micros.to_data().into_builder().data_type(self.cast.clone()).build().map(arrow::array::make_array)?
             }
             _ => strict_cast(array, &self.cast)?,
         };
@@ -108,9 +111,17 @@ impl Column {
             (&Type::JSON, _) => Arc::new((0..array.len()).map(document).collect::<Result<StringArray>>()?),
             (&Type::UUID, true) => Arc::new(bytes(|text| Ok(parse_uuid(text)?.into()))?),
             (&Type::NUMERIC, true) => Arc::new(bytes(|text| Ok(numeric::from_text(text)))?),
-            (_, false) if text::is_ours(&self.cast) => Arc::new(text::column(&array, zone)?),
+            (_, false) if needs_our_text(&self.cast) => to_text(&array, style)?,
             _ => array.clone(),
         })
+    }
+}
+
+/// The encoder's text of these is not PostgreSQL's.
+fn needs_our_text(of: &DataType) -> bool {
+    match of {
+        DataType::List(item) => needs_our_text(item.data_type()),
+        _ => of.is_floating() || of.is_temporal(),
     }
 }
 

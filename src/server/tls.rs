@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use pgwire::api::auth::sasl::scram::ScramServerAuth;
 use pgwire::tokio::TlsAcceptor;
 use pgwire::tokio::tokio_rustls::rustls::pki_types::pem::PemObject;
 use pgwire::tokio::tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use pgwire::tokio::tokio_rustls::rustls::{ServerConfig, crypto};
+use ring::digest;
+use x509_certificate::{SignatureAlgorithm, X509Certificate};
 
 use crate::config::TlsConfig;
 use crate::error::{Context, Result, err};
@@ -14,7 +15,8 @@ use crate::error::{Context, Result, err};
 pub struct Tls {
     pub acceptor: TlsAcceptor,
     pub required: bool,
-    pem: Vec<u8>,
+    /// What a login binds itself to; none if the certificate's signature has no hash.
+    pub certificate_hash: Option<Vec<u8>>,
 }
 
 impl Tls {
@@ -24,6 +26,7 @@ impl Tls {
         let chain =
             CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>().ok().filter(|chain| !chain.is_empty());
         let chain = chain.ok_or_else(|| err!(Config, "tls.cert {cert_file} holds no certificate in PEM"))?;
+        let certificate_hash = chain.first().and_then(|certificate| hash_of(certificate));
         let key = std::fs::read(&config.key).context(|| format!("tls.key {key_file}"))?;
         let key = PrivateKeyDer::from_pem_slice(&key)
             .map_err(|_| err!(Config, "tls.key {key_file} holds no unencrypted private key in PEM"))?;
@@ -40,12 +43,18 @@ impl Tls {
             })?;
         // A client that starts with TLS at once must name the protocol.
         server.alpn_protocols = vec![b"postgresql".to_vec()];
-        Ok(Self { acceptor: Arc::new(server).into(), required: config.required, pem })
+        Ok(Self { acceptor: Arc::new(server).into(), required: config.required, certificate_hash })
     }
+}
 
-    /// A login that is bound to the certificate; none if its signature has no hash to bind to.
-    pub fn bound_login(&self) -> Option<ScramServerAuth> {
-        let mut login = ScramServerAuth::new();
-        login.configure_certificate(&self.pem).ok().map(|()| login)
-    }
+/// As RFC 5929 has it for `tls-server-end-point`.
+fn hash_of(certificate: &[u8]) -> Option<Vec<u8>> {
+    use SignatureAlgorithm as Signed;
+    let algorithm = match X509Certificate::from_der(certificate).ok()?.signature_algorithm()? {
+        Signed::RsaSha1 | Signed::RsaSha256 | Signed::EcdsaSha256 => &digest::SHA256,
+        Signed::RsaSha384 | Signed::EcdsaSha384 => &digest::SHA384,
+        Signed::RsaSha512 => &digest::SHA512,
+        _ => return None,
+    };
+    Some(digest::digest(algorithm, certificate).as_ref().to_vec())
 }

@@ -55,6 +55,8 @@ impl Encoder<Backend> for Limited {
 pub struct Wire {
     socket: Framed<MaybeTls, Limited>,
     ahead: VecDeque<(Frontend, usize)>,
+    /// How long a client that does not read is waited for.
+    patience: Duration,
 }
 
 pub fn protocol_error(error: PgWireError) -> Error {
@@ -66,6 +68,11 @@ pub fn protocol_error(error: PgWireError) -> Error {
 
 fn lost() -> Error {
     err!(Disconnected, "the client has gone")
+}
+
+async fn within(patience: Duration, write: impl Future<Output = std::io::Result<()>>) -> Result<()> {
+    let stalled = |_| err!(Idle, "the client has read nothing for max_idle_seconds ({})", patience.as_secs());
+    tokio::time::timeout(patience, write).await.map_err(stalled)?.map_err(|_| lost())
 }
 
 /// The protocol ends a string at its first NUL.
@@ -95,10 +102,11 @@ impl Wire {
         }
         socket.codec_mut().client_info.state = PgWireConnectionState::AuthenticationInProgress;
         let socket = socket.map_codec(|codec| Limited { codec, max_bytes: MAX_LOGIN_MESSAGE_BYTES });
-        (Self { socket, ahead: VecDeque::new() }, first)
+        (Self { socket, ahead: VecDeque::new(), patience: Duration::MAX }, first)
     }
 
-    pub fn logged_in(&mut self) {
+    pub fn logged_in(&mut self, patience: Duration) {
+        self.patience = patience;
         self.socket.codec_mut().max_bytes = MAX_MESSAGE_BYTES;
     }
 
@@ -160,11 +168,11 @@ impl Wire {
 
     /// Queues a message. It waits while the client is not reading.
     pub async fn send(&mut self, message: Backend) -> Result<()> {
-        self.socket.feed(message).await.map_err(|_| lost())
+        within(self.patience, self.socket.feed(message)).await
     }
 
     pub async fn flush(&mut self) -> Result<()> {
-        self.socket.flush().await.map_err(|_| lost())
+        within(self.patience, self.socket.flush()).await
     }
 
     pub async fn notice(&mut self, severity: &str, code: &str, message: &str) -> Result<()> {
@@ -174,6 +182,8 @@ impl Wire {
     pub async fn error(&mut self, severity: &str, error: &Error) -> Result<()> {
         let mut info = info(severity, error.kind.sqlstate(), &error.message);
         info.hint = error.hint.as_ref().map(|hint| hint.replace('\0', "\\0"));
+        // JDBC prepares the statement again when it sees this routine's name.
+        info.routine = (error.kind == Kind::ResultChanged).then(|| "RevalidateCachedQuery".to_owned());
         self.send(Backend::ErrorResponse(info.into())).await?;
         self.flush().await
     }

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema};
 use datafusion::common::ScalarValue;
-use datafusion::prelude::DataFrame;
 use datafusion::sql::sqlparser::ast::{self, Ident, TableObject};
 use futures::{StreamExt, TryStreamExt};
 
 use super::new_table;
-use super::planner::{Planner, Supplied, schema_of};
+use super::planner::{Planner, Supplied};
 use super::statement::{Change, NewTable, Query};
 use crate::engine::write::append;
-use crate::engine::{Computed, Rows, convert};
+use crate::engine::{Computed, Plan, Rows, convert};
 use crate::error::{Kind, Result, err};
 use crate::job::{Event, Job};
 use crate::table::{Table, define};
@@ -25,7 +24,7 @@ const TARGET: &str = "insert target";
 pub struct Planned {
     change: Change,
     target: Option<Table>,
-    rows: Option<DataFrame>,
+    rows: Option<Plan>,
 }
 
 impl Change {
@@ -135,9 +134,9 @@ impl Planned {
     }
 }
 
-async fn create_table(planner: &Planner, job: &Job, table: &NewTable, rows: Option<DataFrame>) -> Result<()> {
+async fn create_table(planner: &Planner, job: &Job, table: &NewTable, rows: Option<Plan>) -> Result<()> {
     let columns: Vec<Field> = match &rows {
-        Some(rows) => schema_of(rows)?.fields().iter().map(|field| (**field).clone()).collect(),
+        Some(rows) => rows.schema.fields().iter().map(|field| (**field).clone()).collect(),
         None => table.columns.clone(),
     };
     let (source, name) = planner.names.place(&table.name);
@@ -157,13 +156,12 @@ async fn create_table(planner: &Planner, job: &Job, table: &NewTable, rows: Opti
 }
 
 /// The columns of `rows` are the table's, in order.
-async fn insert(planner: &Planner, job: &Job, table: &Table, rows: DataFrame) -> Result<()> {
+async fn insert(planner: &Planner, job: &Job, table: &Table, rows: Plan) -> Result<()> {
     let names: Vec<String> =
         table.metadata.current_schema().columns()?.iter().map(|column| column.name.clone()).collect();
-    let rows = job.or_cancel(async { Ok(rows.execute_stream().await?) }).await?;
     let rename =
         move |batch: RecordBatch| Ok(RecordBatch::try_from_iter(names.iter().zip(batch.columns().iter().cloned()))?);
-    let rows: Rows = rows.err_into().and_then(move |batch| std::future::ready(rename(batch))).boxed();
+    let rows: Rows = rows.rows().and_then(move |batch| std::future::ready(rename(batch))).boxed();
     job.progress(table, "inserting rows");
     job.send(Event::Written(append(&planner.engine, job, table, vec![rows]).await?));
     Ok(())

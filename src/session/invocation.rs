@@ -10,14 +10,13 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, FieldRef, SchemaRef};
 use datafusion::catalog::MemTable;
 use datafusion::common::ScalarValue;
-use datafusion::prelude::DataFrame;
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, LimitClause,
     ObjectName, SetExpr, TableAlias, TableFactor, TableWithJoins, VisitMut, VisitorMut,
 };
 
 use super::parameters::{each_expression, parameter_count, parameter_index};
-use super::planner::{Planner, schema_of};
+use super::planner::Planner;
 use super::rewrite::as_of;
 use super::statement::Query;
 use crate::error::{Error, Result, err};
@@ -246,7 +245,7 @@ impl Invocation {
                 given.push((name.clone(), planner.evaluate(value, parameters).await?));
             }
         }
-        Arguments::bind(self.procedure, given, planner.time_zone().parse()?)
+        Arguments::bind(self.procedure, given, &planner.settings.time_style()?)
     }
 
     /// What it would do has other columns, so the query around it does not apply.
@@ -286,7 +285,7 @@ impl Invocation {
         planner: &Planner,
         rows: Vec<RecordBatch>,
         parameters: &[ScalarValue],
-    ) -> Result<DataFrame> {
+    ) -> Result<crate::engine::Plan> {
         let query = self.query.as_ref().ok_or_else(|| err!(Internal, "the call has no query"))?;
         let rows = MemTable::try_new(self.procedure.schema(false), vec![rows])?;
         planner.plan(query, Some((RESULT, Arc::new(rows))), parameters).await
@@ -296,7 +295,7 @@ impl Invocation {
         if self.streams() {
             return Ok(self.procedure.schema(self.explain));
         }
-        let schema = self.over(planner, Vec::new(), parameters).await.and_then(|frame| schema_of(&frame));
+        let schema = self.over(planner, Vec::new(), parameters).await.map(|plan| plan.schema);
         schema.map_err(|error| self.refusal.clone().unwrap_or(error))
     }
 

@@ -20,26 +20,27 @@ use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::common::ScalarValue;
-use datafusion::prelude::DataFrame;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::sync::CancellationToken;
 
-pub use parameters::{decimal, list};
-pub use parse::split;
+pub use parameters::list;
+pub use parse::{Unparsed, parse_script, split};
 pub use running::Running;
 pub use statement::{CursorCommand, Statement};
 
 use self::invocation::Invocation;
 use self::planner::Planner;
-use self::settings::{RESOURCE_GROUP, Settings};
-use crate::engine::Engine;
+use self::settings::{READ_ONLY, RESOURCE_GROUP, Settings};
+use crate::engine::{Engine, Plan};
 use crate::error::{Result, err};
 use crate::job::{Event, Job, Origin};
+use crate::maintenance::Worker;
 use crate::procedure::{Arguments, Call};
 use crate::services::Services;
 use crate::state::State;
+use crate::sync::apart;
 use crate::table::Names;
 
 /// The first administrator.
@@ -49,18 +50,21 @@ pub const ADMIN: &str = "admin";
 pub enum Login {
     /// Whoever can run the binary on its data folder is an administrator.
     Local,
-    User(String),
+    User {
+        name: String,
+        id: String,
+    },
 }
 
 impl Login {
     fn name(&self) -> &str {
-        if let Self::User(name) = self { name } else { ADMIN }
+        if let Self::User { name, .. } = self { name } else { ADMIN }
     }
 
     /// It asks the database each time, so that a user who is demoted or dropped loses the right at once.
     async fn check_admin(&self, state: &State, statement: &str) -> Result<()> {
         match self {
-            Self::User(name) if !state.user(name).await?.is_some_and(|user| user.admin) => {
+            Self::User { name, id } if !state.user(name).await?.is_some_and(|user| user.admin && user.id == *id) => {
                 Err(err!(Denied, "only an administrator may run {statement}"))
             }
             _ => Ok(()),
@@ -68,13 +72,23 @@ impl Login {
     }
 }
 
+#[derive(Clone)]
 pub struct Session {
     services: Arc<Services>,
     catalog: String,
     login: Login,
     pub settings: Settings,
-    /// Inside BEGIN: whether a statement has since been free to change something.
-    transaction: Option<bool>,
+    /// As of the last [`Self::check_user`]. It decides only what is shown.
+    is_admin: bool,
+    transaction: Option<Transaction>,
+}
+
+/// What has happened since BEGIN.
+#[derive(Clone, Copy, Default)]
+struct Transaction {
+    has_run: bool,
+    /// A statement has been free to change something.
+    has_changed: bool,
 }
 
 /// A statement with its parameters, checked and planned. Nothing has run yet.
@@ -85,7 +99,7 @@ pub struct Bound {
 }
 
 enum Action {
-    Query(Box<DataFrame>),
+    Query(Box<Plan>),
     Call(Box<Invocation>, Arguments, Vec<ScalarValue>, Box<Engine>),
     Change(Box<change::Planned>, Box<Engine>),
     Other(Statement),
@@ -99,7 +113,31 @@ impl Session {
             source => source?,
         };
         let catalog = source.config.catalog.clone();
-        Ok(Self { services: services.clone(), catalog, login, settings: Settings::default(), transaction: None })
+        let is_admin = matches!(login, Login::Local);
+        Ok(Self {
+            services: services.clone(),
+            catalog,
+            login,
+            settings: Settings::default(),
+            is_admin,
+            transaction: None,
+        })
+    }
+
+    /// Fails if the user has been dropped.
+    pub async fn check_user(&mut self) -> Result<()> {
+        if let Login::User { name, id } = &self.login {
+            let user = self.services.state.last_known_user(name).await?.filter(|user| user.id == *id);
+            self.is_admin = user.ok_or_else(|| err!(NoLogin, "the user {name:?} has been dropped"))?.admin;
+        }
+        Ok(())
+    }
+
+    fn check_read_write(&self, statement: &str) -> Result<()> {
+        match self.settings.is_read_only() {
+            true => Err(err!(ReadOnly, "cannot execute {statement} in a read-only transaction")),
+            false => Ok(()),
+        }
     }
 
     pub fn in_transaction(&self) -> bool {
@@ -114,9 +152,9 @@ impl Session {
 
     fn planner(&self, describing: bool) -> Result<Planner> {
         let (services, settings, user) = (self.services.clone(), self.settings.clone(), self.login.name().to_owned());
-        let (system, engine) = (services.swap(), &services.engine);
-        let engine = engine.with_swap(engine.swap.with(&system, settings.swap(system.clone())?));
-        Ok(Planner { services, engine, names: self.names(None)?, settings, user, describing })
+        let (system, engine) = (services.settings(), &services.engine);
+        let engine = engine.with_swap(engine.swap.with(&system.swap, settings.over(system.clone())?.swap));
+        Ok(Planner { services, engine, names: self.names(None)?, settings, user, is_admin: self.is_admin, describing })
     }
 
     async fn job_engine(&self, planner: &Planner) -> Result<Engine> {
@@ -124,45 +162,71 @@ impl Session {
     }
 
     /// The type that each of a statement's parameters would best have, where one is implied.
-    pub async fn parameter_types(&self, statement: &Statement) -> Result<Vec<Option<FieldRef>>> {
+    /// `declared` has a NULL of its type for each that the client has given one.
+    pub async fn parameter_types(
+        &self,
+        statement: &Statement,
+        declared: Vec<Option<ScalarValue>>,
+    ) -> Result<Vec<Option<FieldRef>>> {
+        let (session, statement) = (self.clone(), statement.clone());
+        self.planning(async move { session.implied_types(&statement, &declared).await }).await
+    }
+
+    async fn implied_types(
+        &self,
+        statement: &Statement,
+        declared: &[Option<ScalarValue>],
+    ) -> Result<Vec<Option<FieldRef>>> {
         let planner = self.planner(true)?;
         match statement {
-            Statement::Query(query) => planner.parameter_types(query, None).await,
+            Statement::Query(query) => planner.parameter_types(query, None, declared).await,
             Statement::Call(invocation) => Ok(invocation.parameter_types()),
             Statement::Change(change) => {
                 self.login.check_admin(&self.services.state, change.name()).await?;
                 let Some((query, target)) = change.source(&planner).await? else { return Ok(Vec::new()) };
-                planner.parameter_types(&query, target.map(|(_, given)| given)).await
+                planner.parameter_types(&query, target.map(|(_, given)| given), declared).await
             }
-            Statement::Cursor(CursorCommand::Declare { query, .. }) => Box::pin(self.parameter_types(query)).await,
+            Statement::Cursor(CursorCommand::Declare { query, .. }) => {
+                Box::pin(self.implied_types(query, declared)).await
+            }
             _ => Ok(Vec::new()),
         }
     }
 
     /// The columns of a statement's result, whatever the values of its parameters.
     pub async fn describe(&self, statement: &Statement, parameters: &[ScalarValue]) -> Result<Option<SchemaRef>> {
+        let (session, statement, parameters) = (self.clone(), statement.clone(), parameters.to_vec());
+        self.planning(async move { session.columns(&statement, &parameters).await }).await
+    }
+
+    async fn columns(&self, statement: &Statement, parameters: &[ScalarValue]) -> Result<Option<SchemaRef>> {
         Ok(Some(match statement {
-            Statement::Query(query) => planner::schema_of(&self.planner(true)?.plan(query, None, parameters).await?)?,
+            Statement::Query(query) => self.planner(true)?.plan(query, None, parameters).await?.schema,
             Statement::Call(invocation) => invocation.schema(&self.planner(true)?, parameters).await?,
-            Statement::Show(name) => self.settings.show(name, self.services.swap())?.schema(),
+            Statement::Show(name) => self.settings.show(name, self.services.settings())?.schema(),
             _ => return Ok(None),
         }))
     }
 
     /// Planning waits for catalogs, so the time limit holds for it too.
-    pub async fn bind(&self, statement: &Statement, parameters: Vec<ScalarValue>) -> Result<Bound> {
+    async fn planning<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
         let limit = self.settings.statement_timeout().unwrap_or(std::time::Duration::MAX);
-        tokio::time::timeout(limit, self.plan(statement, parameters)).await.map_err(|_| running::timed_out())?
+        tokio::time::timeout(limit, apart(work)).await.map_err(|_| running::timed_out())?
+    }
+
+    pub async fn bind(&self, statement: &Statement, parameters: Vec<ScalarValue>) -> Result<Bound> {
+        let (session, statement) = (self.clone(), statement.clone());
+        self.planning(async move { session.plan(&statement, parameters).await }).await
     }
 
     async fn plan(&self, statement: &Statement, parameters: Vec<ScalarValue>) -> Result<Bound> {
-        self.services.refresh_swap().await;
+        self.services.refresh_settings().await;
         let (planner, state) = (self.planner(false)?, &self.services.state);
         if let Statement::Query(query) = statement {
-            let frame = planner.plan(query, None, &parameters).await?;
-            return Ok(Bound { schema: Some(planner::schema_of(&frame)?), action: Action::Query(Box::new(frame)) });
+            let plan = planner.plan(query, None, &parameters).await?;
+            return Ok(Bound { schema: Some(plan.schema.clone()), action: Action::Query(Box::new(plan)) });
         }
-        let schema = self.describe(statement, &parameters).await?;
+        let schema = self.columns(statement, &parameters).await?;
         let action = match statement {
             Statement::Call(invocation) if invocation.is_probe(&planner, &parameters).await? => {
                 Action::Query(Box::new(invocation.over(&planner, Vec::new(), &parameters).await?))
@@ -170,6 +234,7 @@ impl Session {
             Statement::Call(invocation) => {
                 if invocation.procedure.changes {
                     self.login.check_admin(state, invocation.procedure.name).await?;
+                    self.services.reload_settings().await?;
                 }
                 Action::Call(
                     invocation.clone(),
@@ -179,6 +244,7 @@ impl Session {
                 )
             }
             Statement::Change(change) => {
+                self.check_read_write(change.name())?;
                 self.login.check_admin(state, change.name()).await?;
                 Action::Change(
                     Box::new(change.plan(&planner, &parameters).await?),
@@ -201,11 +267,14 @@ impl Session {
         changes: bool,
         cancel: &CancellationToken,
         work: impl FnOnce(Job) -> BoxFuture<'static, Result<()>>,
-    ) -> UnboundedReceiver<Result<Event>> {
-        self.transaction = self.transaction.map(|changed| changed || changes);
+    ) -> Result<UnboundedReceiver<Result<Event>>> {
+        if changes {
+            self.check_read_write(statement)?;
+            self.transaction.iter_mut().for_each(|transaction| transaction.has_changed = true);
+        }
         let (login, state, clock) = (self.login.clone(), self.services.state.clone(), self.services.clock);
         let origin = Origin { user: Some(login.name().to_owned()), statement, started_ms: clock.now_ms() };
-        self.services.jobs.start(origin, clock, cancel.clone(), |job| {
+        Ok(self.services.jobs.start(origin, clock, cancel.clone(), |job| {
             let work = work(job);
             async move {
                 if changes {
@@ -213,33 +282,38 @@ impl Session {
                 }
                 work.await
             }
-        })
+        }))
     }
 
     /// Starts a statement. `cancel`, the session's time limit, and dropping the result all stop it.
     pub fn execute(&mut self, bound: Bound, cancel: &CancellationToken) -> Result<Running> {
         let (cancel, limit, planner) = (cancel.child_token(), self.settings.statement_timeout(), self.planner(false)?);
+        if !matches!(bound.action, Action::Other(_)) {
+            self.transaction.iter_mut().for_each(|transaction| transaction.has_run = true);
+        }
         match bound.action {
-            Action::Query(frame) => Ok(Running::new("SELECT", running::query(*frame, cancel.clone()), cancel, limit)),
+            Action::Query(plan) => Ok(Running::new("SELECT", running::query(*plan, cancel.clone()), cancel, limit)),
             Action::Call(invocation, arguments, parameters, engine) => {
                 let (services, names) = (self.services.clone(), self.names(invocation.catalog.as_ref())?);
                 let (procedure, explain, settings) = (invocation.procedure, invocation.explain, &planner.settings);
-                let (retention_check, fail_on_error, time_zone) =
-                    (settings.retention_check(), settings.fail_on_error(), settings.time_zone());
+                let (time_style, trash) = (settings.time_style()?, settings.over(services.settings())?.trash);
                 let events = self.start_job(procedure.name, procedure.changes && !explain, &cancel, |job| {
-                    let worker = services.worker(job, *engine, "call", Some(planner.user.clone()));
+                    let worker = Worker { trash, ..services.worker(job, *engine, "call", Some(planner.user.clone())) };
                     (procedure.run)(Call {
                         procedure,
                         arguments,
                         explain,
-                        retention_check,
-                        fail_on_error,
-                        time_zone,
+                        retention_check: settings.retention_check(),
+                        fail_on_error: settings.fail_on_error(),
+                        time_style,
+                        least_snapshot_age_ms: settings.least_snapshot_age_ms(),
+                        least_orphan_age_ms: settings.least_orphan_age_ms(),
+                        lock_timeout: settings.lock_timeout(),
                         names,
                         services,
                         worker,
                     })
-                });
+                })?;
                 Ok(Running::new(
                     invocation.tag(),
                     running::call(events, *invocation, planner, parameters),
@@ -252,7 +326,7 @@ impl Session {
                 let tag = change.tag();
                 let events = self.start_job(change.name(), true, &cancel, |job| {
                     change.run(Planner { engine: *engine, ..planner }, job).boxed()
-                });
+                })?;
                 Ok(Running::new(tag, running::job(events), cancel, limit).of_job())
             }
             Action::Other(statement) => {
@@ -262,16 +336,27 @@ impl Session {
         }
     }
 
+    fn set(&mut self, name: &str, value: Option<String>, local: bool) -> Result<()> {
+        let mut settings = self.settings.clone();
+        settings.set(name, value, local || (name == READ_ONLY && self.in_transaction()))?;
+        match self.transaction {
+            None => settings.end_statement(),
+            Some(open) if open.has_run && self.settings.is_read_only() && !settings.is_read_only() => {
+                return Err(err!(InTransaction, "transaction read-write mode must be set before any query"));
+            }
+            Some(_) => {}
+        }
+        self.settings = settings;
+        Ok(())
+    }
+
     fn apply(&mut self, statement: Statement) -> Result<(&'static str, Option<Event>)> {
         let too_late = |changed: bool| {
             changed.then(|| Event::Warning("nothing was undone: each statement commits by itself".to_owned()))
         };
         Ok(match statement {
             Statement::Set { name, value, local } => {
-                self.settings.set(&name, value, local)?;
-                if !self.in_transaction() {
-                    self.settings.end_transaction();
-                }
+                self.set(&name, value, local)?;
                 ("SET", None)
             }
             Statement::Use(parts) => {
@@ -291,19 +376,23 @@ impl Session {
                 self.settings.reset();
                 ("RESET", None)
             }
-            Statement::Show(name) => ("SHOW", Some(Event::Rows(self.settings.show(&name, self.services.swap())?))),
-            Statement::Begin => {
-                self.transaction.get_or_insert(false);
+            Statement::Show(name) => ("SHOW", Some(Event::Rows(self.settings.show(&name, self.services.settings())?))),
+            Statement::Begin { read_only } => {
+                self.transaction.get_or_insert_default();
+                // A later change of the default is for later transactions.
+                self.set(READ_ONLY, Some(read_only.unwrap_or(self.settings.is_read_only()).to_string()), true)?;
                 ("BEGIN", None)
             }
             Statement::End { rollback } => {
                 self.settings.end_transaction();
                 (
                     if rollback { "ROLLBACK" } else { "COMMIT" },
-                    too_late(self.transaction.take() == Some(true) && rollback),
+                    too_late(self.transaction.take().is_some_and(|ended| ended.has_changed) && rollback),
                 )
             }
-            Statement::RollbackToSavepoint => ("ROLLBACK", too_late(self.transaction == Some(true))),
+            Statement::RollbackToSavepoint => {
+                ("ROLLBACK", too_late(self.transaction.is_some_and(|open| open.has_changed)))
+            }
             Statement::Skipped(name) => (name, Some(Event::Notice(format!("would run {name}")))),
             Statement::Ignored(tag) => (tag, None),
             Statement::Cursor(CursorCommand::Deallocate(_)) => ("DEALLOCATE", None),

@@ -7,6 +7,7 @@ use serde_json::{Value as Json, json};
 use super::parse::DOC;
 use super::statement::NewTable;
 use crate::engine::convert::is_uuid;
+use crate::engine::expr::is_numeric_text;
 use crate::error::{Result, err};
 use crate::format::metadata::{self, parse_setting};
 use crate::format::schema::TableSchema;
@@ -14,6 +15,8 @@ use crate::procedure::sql::source_id;
 
 /// Readers of JSON refuse deep nesting, and would not load the table.
 const MAX_DEPTH: usize = 20;
+/// What a `numeric` of no fixed scale is stored as.
+const ANY_NUMERIC: &str = "decimal(38, 18)";
 const FIRST_PARTITION_ID: i32 = 1000;
 
 struct Builder {
@@ -96,6 +99,7 @@ impl Builder {
         }
         Ok(match field.data_type() {
             _ if is_uuid(field) => "uuid".into(),
+            _ if is_numeric_text(field) => ANY_NUMERIC.into(),
             T::Struct(fields) => {
                 json!({"type": "struct", "fields": self.fields(fields.iter().map(AsRef::as_ref), depth + 1)?})
             }

@@ -4,6 +4,7 @@ use arrow::datatypes::{DataType, Field};
 use tokio_postgres::types::{Kind, Type};
 
 use crate::engine::convert::is_uuid;
+use crate::engine::expr::{NUMERIC, is_numeric_text};
 
 /// What a type's modifier is when it has none.
 pub const NO_MODIFIER: i32 = -1;
@@ -56,7 +57,12 @@ impl PgType {
                     modifier: ((i32::from(*precision) << 16) | i32::from(*scale)) + HEADER_BYTES,
                 };
             }
-            (of, _) if of.is_decimal() => Type::NUMERIC,
+            (of, _) if of.is_decimal() || *of == NUMERIC || is_numeric_text(field) => Type::NUMERIC,
+            (DataType::List(item), _)
+                if item.data_type().is_decimal() || *item.data_type() == NUMERIC || is_numeric_text(item) =>
+            {
+                Type::JSON
+            }
             (DataType::List(item), Ok(array)) if is_plain(item.data_type()) && !is_uuid(item) => array,
             (of, _) if of.is_nested() => Type::JSON,
             (DataType::Null, _) | (_, Err(_)) => Type::TEXT,

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{FieldRef, SchemaRef};
+use arrow::datatypes::FieldRef;
 use datafusion::catalog::TableProvider;
 use datafusion::common::ScalarValue;
-use datafusion::prelude::DataFrame;
+use datafusion::sql::sqlparser::ast::Statement;
 
-use super::parameters::{implied_types, parameter_count, typed};
+use super::parameters::parameter_count;
 use super::pg_catalog::{self, Depth, Listing};
 use super::rewrite::{rewrite, shown};
 use super::settings::Settings;
 use super::statement::Query;
-use crate::engine::{Engine, Environment};
+use crate::engine::{Engine, Environment, Plan};
 use crate::error::Result;
 use crate::services::Services;
 use crate::table::Names;
@@ -24,6 +24,7 @@ pub struct Planner {
     pub names: Names,
     pub settings: Settings,
     pub user: String,
+    pub is_admin: bool,
     /// The plan is wanted for its types alone, and never runs.
     pub describing: bool,
 }
@@ -31,29 +32,33 @@ pub struct Planner {
 /// A table that the caller supplies, under a bare name.
 pub type Supplied = (&'static str, Arc<dyn TableProvider>);
 
-/// The columns that a query will have, once its types are coerced.
-pub fn schema_of(frame: &DataFrame) -> Result<SchemaRef> {
-    Ok(shown(frame.clone().into_optimized_plan()?.schema().inner()))
-}
-
 impl Planner {
     pub fn time_zone(&self) -> String {
         self.settings.time_zone()
     }
 
-    pub async fn parameter_types(&self, query: &Query, supplied: Option<Supplied>) -> Result<Vec<Option<FieldRef>>> {
-        match parameter_count(query) {
-            0 => Ok(Vec::new()),
-            count => Ok(implied_types(&self.plan_unbound(query, supplied, &[]).await?, count)),
+    /// `declared` has a NULL of its type for each parameter that has one.
+    pub async fn parameter_types(
+        &self,
+        query: &Query,
+        supplied: Option<Supplied>,
+        declared: &[Option<ScalarValue>],
+    ) -> Result<Vec<Option<FieldRef>>> {
+        let parameters: Vec<_> =
+            (0..parameter_count(query)).map(|index| declared.get(index).cloned().flatten()).collect();
+        if parameters.is_empty() {
+            return Ok(Vec::new());
         }
+        let (statement, environment) = self.environment(query, supplied, &[]).await?;
+        self.engine.parameter_types(statement, Environment { parameters, ..environment }).await
     }
 
-    async fn plan_unbound(
+    async fn environment(
         &self,
         query: &Query,
         supplied: Option<Supplied>,
         parameters: &[ScalarValue],
-    ) -> Result<DataFrame> {
+    ) -> Result<(Statement, Environment)> {
         let mut statement = (**query).clone();
         let named = rewrite(&mut statement, &self.names.current.config.catalog)?;
         let listing = Arc::new(
@@ -69,20 +74,14 @@ impl Planner {
             tables.push((key, provider));
         }
         let functions = pg_catalog::functions(&named.functions, &listing);
-        self.engine.plan(statement, Environment { time_zone: self.time_zone(), tables, functions }).await
+        let parameters = parameters.iter().cloned().map(Some).collect();
+        Ok((statement, Environment { style: self.settings.time_style()?, tables, functions, parameters }))
     }
 
-    pub async fn plan(
-        &self,
-        query: &Query,
-        supplied: Option<Supplied>,
-        parameters: &[ScalarValue],
-    ) -> Result<DataFrame> {
-        let frame = self.plan_unbound(query, supplied, parameters).await?;
-        let values = parameters
-            .iter()
-            .zip(implied_types(&frame, parameters.len()))
-            .map(|(value, implied)| typed(value, implied));
-        Ok(frame.with_param_values(values.collect::<Result<Vec<_>>>()?)?)
+    pub async fn plan(&self, query: &Query, supplied: Option<Supplied>, parameters: &[ScalarValue]) -> Result<Plan> {
+        let (statement, environment) = self.environment(query, supplied, parameters).await?;
+        let mut plan = self.engine.plan(statement, environment).await?;
+        plan.schema = shown(&plan.schema);
+        Ok(plan)
     }
 }

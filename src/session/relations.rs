@@ -11,7 +11,7 @@ use super::rewrite::{AsOf, Relation};
 use super::system_tables;
 use crate::clock::display_ms;
 use crate::engine::Provider;
-use crate::engine::metadata_tables::MetadataTable;
+use crate::engine::metadata_tables::{MetadataTable, Viewer};
 use crate::engine::scan::Scan;
 use crate::error::{Context, Kind, Result, err};
 use crate::format::metadata::{RefKind, Snapshot};
@@ -33,7 +33,11 @@ impl Planner {
         }
         let (snapshot, schema_id) = self.snapshot(&table, relation.as_of.as_ref(), parameters).await?;
         match kind {
-            Some(kind) => kind.provider(&table, snapshot.filter(|_| !self.describing), &self.time_zone()).await,
+            Some(kind) => {
+                let viewer =
+                    Viewer { time_zone: &self.time_zone(), is_admin: self.is_admin, wants_rows: !self.describing };
+                kind.provider(&table, snapshot, viewer).await
+            }
             None => Ok(Arc::new(Provider::new(
                 Scan::new(&self.engine, &table)?,
                 snapshot.cloned(),
@@ -75,7 +79,7 @@ impl Planner {
         }
         let snapshot = match Box::pin(self.evaluate(value, parameters)).await? {
             given if *by_time => {
-                let ms = given.instant(self.time_zone().parse()?).context(|| "TIMESTAMP AS OF")?;
+                let ms = given.instant(&self.settings.time_style()?).context(|| "TIMESTAMP AS OF")?;
                 let entry = metadata.snapshot_log.iter().rfind(|entry| entry.timestamp_ms <= ms);
                 table.snapshot(
                     entry

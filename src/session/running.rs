@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::common::ScalarValue;
-use datafusion::prelude::DataFrame;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -13,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::invocation::Invocation;
 use super::planner::Planner;
-use super::rewrite::shown;
+use crate::engine::Plan;
 use crate::error::{Kind, Result, err};
 use crate::job::{Event, or_cancel};
 
@@ -62,20 +60,12 @@ impl Running {
     }
 }
 
-fn rows(frame: DataFrame) -> Events {
-    let named = |batch: RecordBatch| {
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        Ok(Event::Rows(RecordBatch::try_new_with_options(
-            shown(batch.schema_ref()),
-            batch.columns().to_vec(),
-            &options,
-        )?))
-    };
-    stream::once(frame.execute_stream()).try_flatten().map(move |batch| named(batch?)).boxed()
+fn rows(plan: Plan) -> Events {
+    plan.rows().map_ok(Event::Rows).boxed()
 }
 
-pub(super) fn query(frame: DataFrame, cancel: CancellationToken) -> Events {
-    let until_cancelled = stream::try_unfold((rows(frame), cancel), |(mut rows, cancel)| async move {
+pub(super) fn query(plan: Plan, cancel: CancellationToken) -> Events {
+    let until_cancelled = stream::try_unfold((rows(plan), cancel), |(mut rows, cancel)| async move {
         let next = or_cancel(&cancel, rows.try_next()).await?;
         Ok(next.map(|event| (event, (rows, cancel))))
     });

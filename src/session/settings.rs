@@ -8,7 +8,8 @@ use arrow::array::timezone::Tz;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 
 use crate::clock::DAY_MS;
-use crate::config::SwapConfig;
+use crate::config::{SwapConfig, SystemSettings};
+use crate::engine::expr::TimeStyle;
 use crate::error::{Context, Result, err};
 use crate::procedure::units::{amount, duration_ms};
 use crate::services::DEFAULT_GROUP;
@@ -21,12 +22,21 @@ enum Rule {
     Text,
     /// In any letter case.
     Name,
+    /// As Trino writes a duration.
+    Age,
+    DateStyle,
     /// Empty while the system's value holds.
-    Swap,
+    System,
     /// Drivers set it. The server has one way, and goes on reporting that.
     Fixed,
+    /// As `Fixed`, but a client would misread the server if it believed in any value other than these.
+    Only(&'static [&'static str]),
 }
 
+pub const READ_ONLY: &str = "transaction_read_only";
+pub const DEFAULT_READ_ONLY: &str = "default_transaction_read_only";
+const LEAST_SNAPSHOT_AGE: &str = "icewright.expire_snapshots_min_retention";
+const LEAST_ORPHAN_AGE: &str = "icewright.remove_orphan_files_min_retention";
 pub const RESOURCE_GROUP: &str = "icewright.resource_group";
 
 /// Each setting's name, default and rule, and whether the client is told its value.
@@ -34,30 +44,35 @@ const SETTINGS: &[(&str, &str, Rule, bool)] = &[
     ("icewright.fail_on_error", "off", Rule::Switch, false),
     ("icewright.retention_check", "on", Rule::Switch, false),
     (RESOURCE_GROUP, DEFAULT_GROUP, Rule::Name, false),
-    (SwapConfig::OF_SESSION[0], "", Rule::Swap, false),
-    (SwapConfig::OF_SESSION[1], "", Rule::Swap, false),
+    (LEAST_SNAPSHOT_AGE, "0s", Rule::Age, false),
+    (LEAST_ORPHAN_AGE, "0s", Rule::Age, false),
+    (SystemSettings::OF_SESSION[0], "", Rule::System, false),
+    (SystemSettings::OF_SESSION[1], "", Rule::System, false),
+    (SystemSettings::OF_SESSION[2], "", Rule::System, false),
+    (SystemSettings::OF_SESSION[3], "", Rule::System, false),
     ("statement_timeout", "0", Rule::Duration, false),
     ("search_path", "public", Rule::Text, false),
     ("TimeZone", "UTC", Rule::TimeZone, true),
     ("application_name", "", Rule::Text, true),
     ("server_version", concat!("17.0 (Icewright ", env!("CARGO_PKG_VERSION"), ")"), Rule::Fixed, true),
     ("server_encoding", "UTF8", Rule::Fixed, true),
-    ("client_encoding", "UTF8", Rule::Fixed, true),
-    ("DateStyle", "ISO, DMY", Rule::Fixed, true),
+    ("client_encoding", "UTF8", Rule::Only(&["utf8", "utf-8", "unicode", "sql_ascii"]), true),
+    ("DateStyle", "ISO, DMY", Rule::DateStyle, true),
     ("IntervalStyle", "postgres", Rule::Fixed, true),
     ("integer_datetimes", "on", Rule::Fixed, true),
-    ("standard_conforming_strings", "on", Rule::Fixed, true),
+    ("standard_conforming_strings", "on", Rule::Only(&["on", "true", "yes", "1"]), true),
     ("bytea_output", "hex", Rule::Fixed, false),
     ("client_min_messages", "notice", Rule::Fixed, false),
     ("extra_float_digits", "1", Rule::Fixed, false),
     ("transaction_isolation", "read committed", Rule::Fixed, false),
     ("default_transaction_isolation", "read committed", Rule::Fixed, false),
-    ("transaction_read_only", "off", Rule::Fixed, false),
+    (READ_ONLY, "off", Rule::Switch, false),
+    (DEFAULT_READ_ONLY, "off", Rule::Switch, true),
     ("server_version_num", "170000", Rule::Fixed, false),
     ("max_identifier_length", "255", Rule::Fixed, false),
     ("max_index_keys", "32", Rule::Fixed, false),
-    ("lock_timeout", "0", Rule::Fixed, false),
-    ("idle_in_transaction_session_timeout", "0", Rule::Fixed, false),
+    ("lock_timeout", "0", Rule::Duration, false),
+    ("idle_in_transaction_session_timeout", "0", Rule::Duration, false),
 ];
 const TIME_UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1)];
 
@@ -85,14 +100,12 @@ fn translate(name: &str, value: Option<String>) -> Result<Option<(&str, Option<S
     Ok(Some(match lower.as_str() {
         "spark.databricks.delta.retentiondurationcheck.enabled" => ("icewright.retention_check", value),
         "spark.sql.session.timezone" => ("TimeZone", value),
-        _ if lower.ends_with(".remove_orphan_files_min_retention") => {
-            let least_ms = value.map(|text| duration_ms(&text)).transpose().context(|| name)?;
-            ("icewright.retention_check", least_ms.map(|ms| (ms >= DAY_MS).to_string()))
-        }
+        _ if lower.ends_with(".remove_orphan_files_min_retention") => (LEAST_ORPHAN_AGE, value),
+        _ if lower.ends_with(".expire_snapshots_min_retention") => (LEAST_SNAPSHOT_AGE, value),
         _ if lower.starts_with("spark.wap.") => {
             return Err(err!(Unsupported, "{name} is not supported").hint("A rewrite takes the argument branch."));
         }
-        _ if lower.starts_with("spark.") || lower.ends_with(".expire_snapshots_min_retention") => return Ok(None),
+        _ if lower.starts_with("spark.") => return Ok(None),
         _ if SwapConfig::NAMES.contains(&&*lower) && find(name).is_err() => {
             return Err(err!(FixedSetting, "{name} is the whole server's")
                 .hint(format!("An administrator can ALTER SYSTEM SET {name}.")));
@@ -119,13 +132,21 @@ impl Settings {
     pub fn set(&mut self, name: &str, value: Option<String>, local: bool) -> Result<()> {
         let Some((name, value)) = translate(name, value)? else { return Ok(()) };
         let (name, default, rule, _) = *find(name)?;
+        if name == LEAST_ORPHAN_AGE {
+            let least_ms = value.as_deref().map(duration_ms).transpose().context(|| name)?;
+            self.set("icewright.retention_check", least_ms.map(|ms| (ms >= DAY_MS).to_string()), local)?;
+        }
         let value = value.unwrap_or_else(|| self.initial.get(name).map_or(default, String::as_str).to_owned());
         let (checked, expected) = match rule {
             Rule::Fixed => return Ok(()),
             Rule::Text => (Some(value.clone()), ""),
             Rule::Name => (Some(value.to_lowercase()), ""),
-            Rule::Swap if value.is_empty() => (Some(String::new()), ""),
-            Rule::Swap => (SwapConfig::default().set(name, &value).map(|()| Some(value.trim().to_owned()))?, ""),
+            Rule::Only(values) if values.contains(&value.trim().to_lowercase().as_str()) => return Ok(()),
+            Rule::Only(_) => return Err(err!(Unsupported, "{name} can only be {default}, and not \"{value}\"")),
+            Rule::Age => (duration_ms(&value).context(|| name).map(|_| Some(value.clone()))?, ""),
+            Rule::DateStyle => (date_style(&value, self.get(name)), "ISO, with DMY, MDY or YMD"),
+            Rule::System if value.is_empty() => (Some(String::new()), ""),
+            Rule::System => (SystemSettings::default().set(name, &value).map(|()| Some(value.trim().to_owned()))?, ""),
             Rule::Switch => (switch(&value).map(str::to_owned), "on or off"),
             Rule::Duration => (milliseconds(&value).map(show_duration), "a time such as 500ms, 30s or 5min"),
             Rule::TimeZone => (arrow_zone(&value).map(|_| value.clone()), "a time zone such as UTC or Europe/Madrid"),
@@ -140,9 +161,14 @@ impl Settings {
         self.local.clear();
     }
 
+    /// Outside a transaction, `SET LOCAL` has no effect. `SET TRANSACTION` guards the statements that came with it.
+    pub fn end_statement(&mut self) {
+        self.local.retain(|name, _| *name == READ_ONLY);
+    }
+
     pub fn reset(&mut self) {
         self.session.clear();
-        self.local.clear();
+        self.end_statement();
     }
 
     pub fn all(&self) -> impl Iterator<Item = (&'static str, &str)> {
@@ -151,11 +177,14 @@ impl Settings {
 
     pub fn get(&self, name: &str) -> &str {
         let set = [&self.local, &self.session, &self.initial].into_iter().find_map(|values| values.get(name));
+        if set.is_none() && name == READ_ONLY {
+            return self.get(DEFAULT_READ_ONLY);
+        }
         set.map(String::as_str).or(find(name).ok().map(|(_, default, ..)| *default)).unwrap_or_default()
     }
 
-    pub fn show(&self, name: &str, system: SwapConfig) -> Result<RecordBatch> {
-        let (name, value) = match self.swap(system)?.get(name) {
+    pub fn show(&self, name: &str, system: SystemSettings) -> Result<RecordBatch> {
+        let (name, value) = match self.over(system)?.get(name) {
             Ok(value) => (name, value),
             Err(_) => find(name).map(|(name, ..)| (*name, self.get(name).to_owned()))?,
         };
@@ -163,8 +192,8 @@ impl Settings {
     }
 
     /// The system's settings, with the session's over them.
-    pub fn swap(&self, mut system: SwapConfig) -> Result<SwapConfig> {
-        let mut own = SwapConfig::OF_SESSION.into_iter().filter(|name| !self.get(name).is_empty());
+    pub fn over(&self, mut system: SystemSettings) -> Result<SystemSettings> {
+        let mut own = SystemSettings::OF_SESSION.into_iter().filter(|name| !self.get(name).is_empty());
         own.try_for_each(|name| system.set(name, self.get(name))).map(|()| system)
     }
 
@@ -189,8 +218,36 @@ impl Settings {
         self.get("icewright.retention_check") == "on"
     }
 
+    pub fn is_read_only(&self) -> bool {
+        self.get(READ_ONLY) == "on"
+    }
+
+    pub fn least_snapshot_age_ms(&self) -> i64 {
+        duration_ms(self.get(LEAST_SNAPSHOT_AGE)).unwrap_or(0)
+    }
+
+    pub fn least_orphan_age_ms(&self) -> i64 {
+        duration_ms(self.get(LEAST_ORPHAN_AGE)).unwrap_or(0)
+    }
+
+    fn timeout(&self, name: &str) -> Option<Duration> {
+        milliseconds(self.get(name)).filter(|ms| *ms > 0).map(Duration::from_millis)
+    }
+
     pub fn statement_timeout(&self) -> Option<Duration> {
-        milliseconds(self.get("statement_timeout")).filter(|ms| *ms > 0).map(Duration::from_millis)
+        self.timeout("statement_timeout")
+    }
+
+    pub fn lock_timeout(&self) -> Option<Duration> {
+        self.timeout("lock_timeout")
+    }
+
+    pub fn idle_in_transaction_timeout(&self) -> Option<Duration> {
+        self.timeout("idle_in_transaction_session_timeout")
+    }
+
+    pub fn time_style(&self) -> Result<TimeStyle> {
+        TimeStyle::new(&self.time_zone(), self.get("DateStyle").ends_with("DMY"))
     }
 
     pub fn search_path(&self) -> Vec<String> {
@@ -209,6 +266,21 @@ fn switch(text: &str) -> Option<&'static str> {
         "off" | "false" | "no" | "0" => Some("off"),
         _ => None,
     }
+}
+
+/// An order of day and month that is not given stays as it is in `current`.
+fn date_style(text: &str, current: &str) -> Option<String> {
+    let mut style = current.to_owned();
+    for word in text.to_uppercase().split([',', ' ']).filter(|word| !matches!(*word, "" | "ISO")) {
+        style = match word {
+            "DMY" | "EURO" | "EUROPEAN" => "ISO, DMY",
+            "MDY" | "US" | "NONEURO" | "NONEUROPEAN" => "ISO, MDY",
+            "YMD" => "ISO, YMD",
+            _ => return None,
+        }
+        .to_owned();
+    }
+    Some(style)
 }
 
 fn milliseconds(text: &str) -> Option<u64> {

@@ -28,7 +28,10 @@ pub enum Statement {
     Use(Vec<String>),
     ResetAll,
     Show(String),
-    Begin,
+    /// With the access mode, if it names one.
+    Begin {
+        read_only: Option<bool>,
+    },
     End {
         rollback: bool,
     },

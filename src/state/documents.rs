@@ -21,14 +21,14 @@ impl State {
     pub async fn documents<T: Document>(&self) -> Result<BTreeMap<String, T>> {
         let rows: Vec<(String, String)> = sqlx::query_as("SELECT name, body FROM icewright_documents WHERE kind = $1")
             .bind(T::KIND)
-            .fetch_all(&self.pool)
+            .fetch_all(&self.database.pool)
             .await?;
         rows.into_iter().map(|(name, body)| decode(&name, &body).map(|document| (name, document))).collect()
     }
 
     pub async fn document<T: Document>(&self, name: &str) -> Result<Option<T>> {
         let query = sqlx::query_scalar("SELECT body FROM icewright_documents WHERE kind = $1 AND name = $2");
-        let body: Option<String> = query.bind(T::KIND).bind(name).fetch_optional(&self.pool).await?;
+        let body: Option<String> = query.bind(T::KIND).bind(name).fetch_optional(&self.database.pool).await?;
         body.map(|body| decode(name, &body)).transpose()
     }
 
@@ -39,7 +39,7 @@ impl State {
             .bind(T::KIND)
             .bind(name)
             .bind(serde_json::to_string(document)?)
-            .execute(&self.pool)
+            .execute(&self.database.pool)
             .await?;
         Ok(done.rows_affected() == 1)
     }
@@ -56,6 +56,6 @@ impl State {
     /// Returns whether it was there.
     pub async fn remove<T: Document>(&self, name: &str) -> Result<bool> {
         let query = sqlx::query("DELETE FROM icewright_documents WHERE kind = $1 AND name = $2");
-        Ok(query.bind(T::KIND).bind(name).execute(&self.pool).await?.rows_affected() == 1)
+        Ok(query.bind(T::KIND).bind(name).execute(&self.database.pool).await?.rows_affected() == 1)
     }
 }

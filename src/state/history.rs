@@ -38,9 +38,25 @@ impl State {
     /// It also prunes the entries from before `oldest_ms`.
     pub async fn add_history(&self, entry: &HistoryEntry, oldest_ms: i64) -> Result<()> {
         let insert = sqlx::query("INSERT INTO icewright_history VALUES ($1, $2, $3)");
-        insert.bind(entry.end_ms).bind(&entry.table).bind(serde_json::to_string(entry)?).execute(&self.pool).await?;
-        sqlx::query("DELETE FROM icewright_history WHERE end_ms < $1").bind(oldest_ms).execute(&self.pool).await?;
+        insert
+            .bind(entry.end_ms)
+            .bind(&entry.table)
+            .bind(serde_json::to_string(entry)?)
+            .execute(&self.database.pool)
+            .await?;
+        sqlx::query("DELETE FROM icewright_history WHERE end_ms < $1")
+            .bind(oldest_ms)
+            .execute(&self.database.pool)
+            .await?;
         Ok(())
+    }
+
+    /// The greatest of the latest entries', so that a new process does not repeat the ids in a trash.
+    pub async fn last_job_id(&self) -> Result<i64> {
+        let latest = sqlx::query_scalar("SELECT body FROM icewright_history ORDER BY end_ms DESC LIMIT 100");
+        let bodies: Vec<String> = latest.fetch_all(&self.database.pool).await?;
+        let entries = bodies.iter().filter_map(|body| serde_json::from_str::<HistoryEntry>(body).ok());
+        Ok(entries.map(|entry| entry.job_id).max().unwrap_or(0))
     }
 
     /// From old to new: of every table, or of those with this name.
@@ -50,7 +66,7 @@ impl State {
         let bodies = sqlx::query_scalar::<_, String>(text)
             .bind(oldest_ms)
             .bind(table.cloned().unwrap_or_default())
-            .fetch(&self.pool);
+            .fetch(&self.database.pool);
         bodies
             .err_into()
             .and_then(|body| std::future::ready(serde_json::from_str(&body).map_err(Into::into)))

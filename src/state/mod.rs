@@ -3,46 +3,43 @@
 pub mod database;
 mod documents;
 mod history;
+mod keys;
+mod migrations;
+mod outcomes;
 mod users;
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use sqlx::{Any, AnyPool, Transaction};
+use sqlx::{Any, Transaction};
 
 pub use documents::Document;
 pub use history::{HistoryEntry, Tally};
+pub use keys::key_of;
+pub use outcomes::LOAD;
 pub use users::{SCRAM_ITERATIONS, Secret, User, UserChange};
 
+use self::database::Database;
 use crate::error::{Context, Result, err};
 
-/// Entry `n` takes the database from format `n` to `n + 1`. A released entry never changes.
-const MIGRATIONS: &[&[&str]] = &[
-    &[
-        "CREATE TABLE icewright_users (name TEXT PRIMARY KEY, salt TEXT NOT NULL, \
-     salted_password TEXT NOT NULL, iterations BIGINT NOT NULL, admin BIGINT NOT NULL)",
-        "CREATE TABLE icewright_leases (name TEXT PRIMARY KEY, holder TEXT NOT NULL, expires_ms BIGINT NOT NULL)",
-    ],
-    &[
-        "CREATE TABLE icewright_outcomes (name TEXT PRIMARY KEY, last_success_ms BIGINT NOT NULL, failures BIGINT NOT NULL)",
-        "CREATE TABLE icewright_documents (kind TEXT NOT NULL, name TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (kind, name))",
-        "CREATE TABLE icewright_history (end_ms BIGINT NOT NULL, table_name TEXT NOT NULL, body TEXT NOT NULL)",
-        "CREATE INDEX icewright_history_by_time ON icewright_history (end_ms)",
-    ],
-];
+/// How long a query or a health check waits for the database.
+const BRIEF_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone)]
 pub struct State {
-    pool: AnyPool,
-    postgres: bool,
+    database: Database,
+    /// As last read, for when the database does not answer.
+    known_users: Arc<Mutex<HashMap<String, User>>>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Outcomes {
-    pub last_success_ms: Option<i64>,
-    pub failures_in_a_row: i64,
+/// For what has something better to do than to wait.
+pub async fn briefly<T>(request: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| err!(Service, "the state database did not answer in {BRIEF_WAIT:?}");
+    tokio::time::timeout(BRIEF_WAIT, request).await.map_err(late)?
 }
 
 impl State {
@@ -54,8 +51,9 @@ impl State {
 
     pub async fn open(uri: &str) -> Result<Self> {
         let open = async {
-            let state = Self { pool: database::connect(uri).await?, postgres: uri.starts_with("postgres") };
+            let state = Self { database: database::connect(uri).await?, known_users: Arc::default() };
             state.migrate().await?;
+            state.remember_users().await?;
             Result::<_>::Ok(state)
         };
         open.await.context(|| "cannot open the state database")
@@ -63,64 +61,24 @@ impl State {
 
     /// A transaction that no other such transaction runs beside, in any process.
     async fn exclusive(&self) -> Result<Transaction<'static, Any>> {
-        let begin =
-            if self.postgres { "BEGIN; SELECT pg_advisory_xact_lock(7593457517697001332)" } else { "BEGIN IMMEDIATE" };
-        Ok(self.pool.begin_with(begin).await?)
-    }
-
-    async fn migrate(&self) -> Result<()> {
-        let mut change = self.exclusive().await?;
-        sqlx::query("CREATE TABLE IF NOT EXISTS icewright_migrations (version BIGINT PRIMARY KEY)")
-            .execute(&mut *change)
-            .await?;
-        let found: i64 = sqlx::query_scalar("SELECT COALESCE(MAX(version), 0) FROM icewright_migrations")
-            .fetch_one(&mut *change)
-            .await?;
-        let known = MIGRATIONS.len() as i64;
-        if found > known {
-            return Err(err!(Config, "it has format {found}, and this release knows formats up to {known}")
-                .hint("Run the newer Icewright that wrote it."));
-        }
-        for (version, statements) in (1_i64..).zip(MIGRATIONS).filter(|(version, _)| *version > found) {
-            for statement in *statements {
-                sqlx::query(statement).execute(&mut *change).await?;
-            }
-            sqlx::query("INSERT INTO icewright_migrations VALUES ($1)").bind(version).execute(&mut *change).await?;
-        }
-        Ok(change.commit().await?)
-    }
-
-    /// No time means a failure. It is stored as 0 until there is a success.
-    pub async fn record_outcome(&self, table: &str, success_ms: Option<i64>) -> Result<()> {
-        let upsert = "INSERT INTO icewright_outcomes VALUES ($1, $2, $3) ON CONFLICT (name) DO UPDATE SET";
-        let text = match success_ms {
-            Some(_) => format!("{upsert} last_success_ms = excluded.last_success_ms, failures = 0"),
-            None => format!("{upsert} failures = icewright_outcomes.failures + 1"),
+        let begin = if self.database.is_postgres {
+            "BEGIN; SELECT pg_advisory_xact_lock(7593457517697001332)"
+        } else {
+            "BEGIN IMMEDIATE"
         };
-        sqlx::query(&text)
-            .bind(table)
-            .bind(success_ms.unwrap_or(0))
-            .bind(i64::from(success_ms.is_none()))
-            .execute(&self.pool)
-            .await?;
-        Ok(())
+        Ok(self.database.pool.begin_with(begin).await?)
     }
 
-    pub async fn forget_outcomes(&self, table: &str) -> Result<()> {
-        sqlx::query("DELETE FROM icewright_outcomes WHERE name = $1").bind(table).execute(&self.pool).await?;
-        Ok(())
+    /// The same database, for requests that fail soon if it is locked.
+    pub fn impatient(&self) -> Self {
+        let database = Database { pool: self.database.impatient.clone(), ..self.database.clone() };
+        Self { database, ..self.clone() }
     }
 
-    /// By `catalog.schema.table`.
-    pub async fn outcomes(&self) -> Result<BTreeMap<String, Outcomes>> {
-        let rows: Vec<(String, i64, i64)> =
-            sqlx::query_as("SELECT name, last_success_ms, failures FROM icewright_outcomes")
-                .fetch_all(&self.pool)
-                .await?;
-        let outcomes = |(name, ms, failures_in_a_row)| {
-            (name, Outcomes { last_success_ms: (ms > 0).then_some(ms), failures_in_a_row })
-        };
-        Ok(rows.into_iter().map(outcomes).collect())
+    /// Fails within seconds unless the database can be written.
+    pub async fn check_writable(&self) -> Result<()> {
+        let rewrite = sqlx::query("UPDATE icewright_migrations SET version = version WHERE version = 1");
+        briefly(async { Ok(rewrite.execute(&self.database.impatient).await.map(drop)?) }).await
     }
 
     /// Takes a lease that is free or has run out, or extends the holder's own.
@@ -134,7 +92,7 @@ impl State {
         .bind(holder)
         .bind(until_ms)
         .bind(now_ms)
-        .execute(&self.pool)
+        .execute(&self.database.pool)
         .await
         .context(|| "cannot take the table's lease in the state database")?;
         Ok(done.rows_affected() == 1)
@@ -144,7 +102,7 @@ impl State {
         sqlx::query("DELETE FROM icewright_leases WHERE name = $1 AND holder = $2")
             .bind(name)
             .bind(holder)
-            .execute(&self.pool)
+            .execute(&self.database.pool)
             .await?;
         Ok(())
     }

@@ -3,25 +3,59 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use pgwire::api::auth::sasl::scram::gen_salted_password;
+use ring::{digest, hmac};
 
-use super::State;
+use super::{State, briefly};
 use crate::error::{Result, err};
+use crate::sync::lock;
 
 pub const SCRAM_ITERATIONS: u32 = 4096;
 
-/// What SCRAM-SHA-256 needs in place of a password.
+/// What SCRAM-SHA-256 needs to check a password. It is not enough to log in.
 #[derive(Clone)]
 pub struct Secret {
     pub salt: Vec<u8>,
-    pub salted_password: Vec<u8>,
     pub iterations: u32,
+    pub stored_key: Vec<u8>,
+    pub server_key: Vec<u8>,
 }
 
 impl Secret {
     pub fn new(password: &str) -> Self {
         let salt = rand::random::<[u8; 16]>().to_vec();
-        let salted_password = gen_salted_password(password, &salt, SCRAM_ITERATIONS as usize);
-        Self { salt, salted_password, iterations: SCRAM_ITERATIONS }
+        Self::of_salted_password(
+            &gen_salted_password(password, &salt, SCRAM_ITERATIONS as usize),
+            salt,
+            SCRAM_ITERATIONS,
+        )
+    }
+
+    pub fn of_salted_password(salted_password: &[u8], salt: Vec<u8>, iterations: u32) -> Self {
+        let key = |name: &[u8]| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, salted_password), name);
+        let stored_key = digest::digest(&digest::SHA256, key(b"Client Key").as_ref()).as_ref().to_vec();
+        Self { salt, iterations, stored_key, server_key: key(b"Server Key").as_ref().to_vec() }
+    }
+
+    /// As PostgreSQL stores it.
+    pub(super) fn verifier(&self) -> String {
+        let [salt, stored_key, server_key] =
+            [&self.salt, &self.stored_key, &self.server_key].map(|bytes| BASE64.encode(bytes));
+        format!("SCRAM-SHA-256${}:{salt}${stored_key}:{server_key}", self.iterations)
+    }
+
+    fn parse(verifier: &str) -> Option<Self> {
+        let ["SCRAM-SHA-256", iterations, salt, stored_key, server_key] =
+            verifier.split(['$', ':']).collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let [salt, stored_key, server_key] = [salt, stored_key, server_key].map(|text| BASE64.decode(text).ok());
+        Some(Self {
+            salt: salt?,
+            iterations: iterations.parse().ok()?,
+            stored_key: stored_key?,
+            server_key: server_key?,
+        })
     }
 }
 
@@ -34,8 +68,25 @@ impl std::fmt::Debug for Secret {
 #[derive(Debug, Clone)]
 pub struct User {
     pub name: String,
+    /// Tells this user from an earlier one of the same name.
+    pub id: String,
     pub secret: Secret,
     pub admin: bool,
+}
+
+/// A user's name, id, verifier and right.
+type UserRow = (String, String, String, i64);
+
+impl User {
+    pub fn new(name: String, secret: Secret, admin: bool) -> Self {
+        Self { name, id: uuid::Uuid::new_v4().to_string(), secret, admin }
+    }
+
+    fn of_row((name, id, verifier, admin): UserRow) -> Result<Self> {
+        let secret =
+            Secret::parse(&verifier).ok_or_else(|| err!(Corrupt, "the stored password of {name} is damaged"))?;
+        Ok(Self { name, id, secret, admin: admin != 0 })
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -46,39 +97,52 @@ pub enum UserChange {
 
 impl State {
     pub async fn user(&self, name: &str) -> Result<Option<User>> {
-        let row: Option<(String, String, i64, i64)> =
-            sqlx::query_as("SELECT salt, salted_password, iterations, admin FROM icewright_users WHERE name = $1")
-                .bind(name)
-                .fetch_optional(&self.pool)
-                .await?;
-        let Some((salt, salted_password, iterations, admin)) = row else { return Ok(None) };
-        let damaged = || err!(Corrupt, "the stored password of {name} is damaged");
-        let secret = Secret {
-            salt: BASE64.decode(salt).map_err(|_| damaged())?,
-            salted_password: BASE64.decode(salted_password).map_err(|_| damaged())?,
-            iterations: iterations.try_into().map_err(|_| damaged())?,
+        let query = sqlx::query_as("SELECT name, id, verifier, admin FROM icewright_users WHERE name = $1");
+        let user = query.bind(name).fetch_optional(&self.database.pool).await?.map(User::of_row).transpose()?;
+        match &user {
+            Some(user) => lock(&self.known_users).insert(name.to_owned(), user.clone()),
+            None => lock(&self.known_users).remove(name),
         };
-        Ok(Some(User { name: name.to_owned(), secret, admin: admin != 0 }))
+        Ok(user)
+    }
+
+    /// As the database has the user, or else as it last did. Queries go on while it is locked or down.
+    pub async fn last_known_user(&self, name: &str) -> Result<Option<User>> {
+        match briefly(self.impatient().user(name)).await {
+            Err(error) if error.kind == crate::error::Kind::Service => {
+                lock(&self.known_users).get(name).cloned().map(Some).ok_or(error)
+            }
+            user => user,
+        }
+    }
+
+    pub(super) async fn remember_users(&self) -> Result<()> {
+        let rows: Vec<UserRow> = sqlx::query_as("SELECT name, id, verifier, admin FROM icewright_users")
+            .fetch_all(&self.database.pool)
+            .await?;
+        let users = rows.into_iter().filter_map(|row| User::of_row(row).ok());
+        *lock(&self.known_users) = users.map(|user| (user.name.clone(), user)).collect();
+        Ok(())
     }
 
     /// Each user's name, and whether it is an administrator.
     pub async fn users(&self) -> Result<Vec<(String, bool)>> {
-        let rows: Vec<(String, i64)> =
-            sqlx::query_as("SELECT name, admin FROM icewright_users ORDER BY name").fetch_all(&self.pool).await?;
+        let rows: Vec<(String, i64)> = sqlx::query_as("SELECT name, admin FROM icewright_users ORDER BY name")
+            .fetch_all(&self.database.pool)
+            .await?;
         Ok(rows.into_iter().map(|(name, admin)| (name, admin != 0)).collect())
     }
 
     /// Returns false, and changes nothing, if the name is taken.
     pub async fn create_user(&self, user: &User) -> Result<bool> {
-        let done = sqlx::query("INSERT INTO icewright_users VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING")
+        let done = sqlx::query("INSERT INTO icewright_users VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING")
             .bind(&user.name)
-            .bind(BASE64.encode(&user.secret.salt))
-            .bind(BASE64.encode(&user.secret.salted_password))
-            .bind(i64::from(user.secret.iterations))
+            .bind(&user.id)
+            .bind(user.secret.verifier())
             .bind(i64::from(user.admin))
-            .execute(&self.pool)
+            .execute(&self.database.pool)
             .await?;
-        Ok(done.rows_affected() == 1)
+        self.remember_users().await.map(|()| done.rows_affected() == 1)
     }
 
     /// One administrator always stays.
@@ -97,15 +161,9 @@ impl State {
         match change {
             UserChange::Drop => statements.push(sqlx::query("DELETE FROM icewright_users WHERE name = $1").bind(name)),
             UserChange::Alter { secret, admin } => {
-                statements.extend(secret.as_ref().map(|secret| {
-                    sqlx::query(
-                        "UPDATE icewright_users SET salt = $2, salted_password = $3, iterations = $4 WHERE name = $1",
-                    )
-                    .bind(name)
-                    .bind(BASE64.encode(&secret.salt))
-                    .bind(BASE64.encode(&secret.salted_password))
-                    .bind(i64::from(secret.iterations))
-                }));
+                let set_secret = "UPDATE icewright_users SET verifier = $2 WHERE name = $1";
+                statements
+                    .extend(secret.as_ref().map(|secret| sqlx::query(set_secret).bind(name).bind(secret.verifier())));
                 let set_admin = "UPDATE icewright_users SET admin = $2 WHERE name = $1";
                 statements.extend(admin.map(|admin| sqlx::query(set_admin).bind(name).bind(i64::from(admin))));
             }
@@ -113,6 +171,7 @@ impl State {
         for statement in statements {
             statement.execute(&mut *locked).await?;
         }
-        Ok(locked.commit().await?)
+        locked.commit().await?;
+        self.remember_users().await
     }
 }

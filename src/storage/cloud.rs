@@ -8,9 +8,10 @@ use std::time::Duration;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as S3, AwsCredential, AwsCredentialProvider};
 use object_store::azure::{AzureConfigKey as Azure, MicrosoftAzureBuilder};
 use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder};
-use object_store::{BackoffConfig, ClientConfigKey, ObjectStore, RetryConfig, StaticCredentialProvider};
+use object_store::{BackoffConfig, ClientConfigKey, RetryConfig, StaticCredentialProvider};
 
-use super::Location;
+use super::direct::{Direct, Signer, WriteHeaders, delete_tags};
+use super::{Location, Store};
 use crate::config::Properties;
 use crate::error::{Result, err};
 
@@ -32,7 +33,7 @@ pub fn overlay(lower: &Properties, upper: &Properties) -> Properties {
     merged
 }
 
-pub fn connect(location: &Location, properties: &Properties) -> Result<Arc<dyn ObjectStore>> {
+pub(super) fn connect(location: &Location, properties: &Properties) -> Result<Store> {
     match location.scheme() {
         "s3" => s3(location.authority(), properties),
         "gs" => gcs(location.authority(), properties),
@@ -56,12 +57,13 @@ pub fn aws_credentials(prefix: &str, properties: &Properties) -> Result<AwsCrede
     }
 }
 
-fn s3(bucket: &str, properties: &Properties) -> Result<Arc<dyn ObjectStore>> {
+fn s3(bucket: &str, properties: &Properties) -> Result<Store> {
+    let credentials = aws_credentials("s3", properties)?;
     let mut builder = AmazonS3Builder::from_env()
         .with_bucket_name(bucket)
         .with_retry(retries())
         .with_config(S3::Client(ClientConfigKey::Timeout), REQUEST_TIME)
-        .with_credentials(aws_credentials("s3", properties)?);
+        .with_credentials(credentials.clone());
     if let Some(region) = properties.get("s3.region").or(properties.get("client.region")) {
         builder = builder.with_region(region);
     }
@@ -95,10 +97,27 @@ fn s3(bucket: &str, properties: &Properties) -> Result<Arc<dyn ObjectStore>> {
         Some("custom") => builder.with_ssec_encryption(key.clone().unwrap_or_default()),
         Some(other) => return Err(err!(Config, "s3.sse.type \"{other}\" is not none, s3, kms, dsse-kms or custom")),
     };
-    Ok(Arc::new(builder.build()?))
+
+    let region = builder.get_config_value(&S3::Region).unwrap_or("us-east-1".to_owned());
+    let url = match builder.get_config_value(&S3::S3Endpoint).or(builder.get_config_value(&S3::Endpoint)) {
+        Some(endpoint) if by_host => endpoint,
+        Some(endpoint) => format!("{}/{bucket}", endpoint.trim_end_matches('/')),
+        None => format!("https://s3.{region}.amazonaws.com/{bucket}"),
+    };
+    let signer = Signer::S3 { credentials, region };
+    if let Some(headers) = WriteHeaders::new(properties, &signer)? {
+        builder = builder.with_http_connector(headers);
+    }
+    Ok(Store {
+        direct: Some(Direct::new(&url, signer)),
+        delete_tags: delete_tags(properties),
+        // As in Java, anything but true is false.
+        may_delete: properties.get("s3.delete-enabled").is_none_or(|set| set.trim().eq_ignore_ascii_case("true")),
+        ..Store::new(Arc::new(builder.build()?))
+    })
 }
 
-fn gcs(bucket: &str, properties: &Properties) -> Result<Arc<dyn ObjectStore>> {
+fn gcs(bucket: &str, properties: &Properties) -> Result<Store> {
     use object_store::gcp::GoogleConfigKey::Client;
     let mut builder = GoogleCloudStorageBuilder::from_env()
         .with_bucket_name(bucket)
@@ -112,10 +131,10 @@ fn gcs(bucket: &str, properties: &Properties) -> Result<Arc<dyn ObjectStore>> {
         let plain = host.starts_with("http://").to_string();
         builder = builder.with_base_url(host).with_config(Client(ClientConfigKey::AllowHttp), plain);
     }
-    Ok(Arc::new(builder.build()?))
+    Ok(Store::new(Arc::new(builder.build()?)))
 }
 
-fn azure(location: &Location, properties: &Properties) -> Result<Arc<dyn ObjectStore>> {
+fn azure(location: &Location, properties: &Properties) -> Result<Store> {
     let (container, host) = location.authority().split_once('@').unwrap_or((location.authority(), ""));
     let get = |name: &str| properties.get(&format!("adls.{name}"));
     let named = get("account-name").or(get("auth.shared-key.account.name"));
@@ -148,5 +167,10 @@ fn azure(location: &Location, properties: &Properties) -> Result<Arc<dyn ObjectS
             builder = builder.with_config(key, value);
         }
     }
-    Ok(Arc::new(builder.build()?))
+    let endpoint =
+        builder.get_config_value(&Azure::Endpoint).unwrap_or(format!("https://{account}.blob.core.windows.net"));
+    let url = format!("{}/{container}", endpoint.trim_end_matches('/'));
+    let blobs = builder.build()?;
+    let signer = Signer::Azure { credentials: blobs.credentials().clone(), account: account.to_owned() };
+    Ok(Store { direct: Some(Direct::new(&url, signer)), ..Store::new(Arc::new(blobs)) })
 }

@@ -120,12 +120,37 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Removes a file, and the checksum file that Hadoop keeps beside it.
 fn remove(path: &std::path::Path) -> io::Result<()> {
-    unless_missing(std::fs::remove_file(path))?;
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let _ = std::fs::remove_file(path.with_file_name(format!(".{name}.crc")));
+    unless_missing(std::fs::remove_file(path)).map(|_| remove_checksum(path))
+}
+
+/// Hadoop keeps one beside each file.
+fn remove_checksum(of: &std::path::Path) {
+    let name = of.file_name().unwrap_or_default().to_string_lossy();
+    let _ = std::fs::remove_file(of.with_file_name(format!(".{name}.crc")));
+}
+
+/// It blocks. A file that is already gone is no error.
+pub fn rename(from: &Path, to: &Path, renews: bool) -> io::Result<()> {
+    let (from, to) = (on_disk(from), on_disk(to));
+    if renews && let Some(file) = unless_missing(File::open(&from))? {
+        file.set_modified(std::time::SystemTime::now())?;
+    }
+    if unless_missing(std::fs::rename(&from, &to))?.is_none() && from.try_exists()? {
+        to.parent().map(std::fs::create_dir_all).transpose()?;
+        std::fs::rename(&from, &to)?;
+    }
+    remove_checksum(&from);
     Ok(())
+}
+
+/// It blocks. A folder that cannot be removed does no harm.
+pub fn remove_empty_folders(folder: &Path) {
+    fn remove(folder: PathBuf) {
+        read_folder(folder.clone()).into_iter().flat_map(|(_, inner)| inner).for_each(remove);
+        let _ = std::fs::remove_dir(folder);
+    }
+    remove(on_disk(folder));
 }
 
 fn described(location: Path, facts: &std::fs::Metadata) -> io::Result<ObjectMeta> {

@@ -1,24 +1,28 @@
 //! Files by [`Location`], on a local disk or in an object store.
 
 mod cloud;
+mod direct;
 mod local;
 mod location;
 mod read;
+mod remove;
 mod upload;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 
 pub use cloud::{aws_credentials, overlay};
 pub use location::Location;
+pub use remove::Move;
 pub use upload::Upload;
 
+use self::direct::Direct;
 use crate::config::Properties;
 use crate::error::{Error, Result, err};
 use crate::sync::lock;
@@ -33,7 +37,21 @@ pub struct Storage(Arc<Clients>);
 struct Clients {
     properties: Properties,
     credentials: Credentials,
-    open: Mutex<HashMap<ClientKey, Arc<dyn ObjectStore>>>,
+    open: Mutex<HashMap<ClientKey, Arc<Store>>>,
+}
+
+/// One disk, bucket or container.
+struct Store {
+    objects: Arc<dyn ObjectStore>,
+    direct: Option<Direct>,
+    delete_tags: Vec<(String, String)>,
+    may_delete: bool,
+}
+
+impl Store {
+    fn new(objects: Arc<dyn ObjectStore>) -> Self {
+        Self { objects, direct: None, delete_tags: Vec::new(), may_delete: true }
+    }
 }
 
 /// A store's root, and which of the credentials reach it.
@@ -60,7 +78,7 @@ impl Storage {
     /// Storage in which `store` answers for the paths under `root`.
     #[cfg(test)]
     pub fn with_store(root: &str, store: Arc<dyn ObjectStore>) -> Self {
-        let open = Mutex::new(HashMap::from([((root.to_owned(), None), store)]));
+        let open = Mutex::new(HashMap::from([((root.to_owned(), None), Arc::new(Store::new(store)))]));
         Self(Arc::new(Clients { open, ..Default::default() }))
     }
 
@@ -74,31 +92,36 @@ impl Storage {
         (location.root().to_owned(), longest.map(|(index, _)| index))
     }
 
-    fn client(&self, location: &Location) -> Result<Arc<dyn ObjectStore>> {
+    fn client(&self, location: &Location) -> Result<Arc<Store>> {
         let key = self.client_key(location);
         let mut open = lock(&self.0.open);
         if let Some(client) = open.get(&key) {
             return Ok(client.clone());
         }
-        let client: Arc<dyn ObjectStore> = if location.is_local() {
-            Arc::new(local::LocalDisk::default())
+        let client = Arc::new(if location.is_local() {
+            Store::new(Arc::new(local::LocalDisk::default()))
         } else {
             let vended = key.1.and_then(|index| self.0.credentials.get(index)).map(|(_, vended)| vended);
             cloud::connect(location, &overlay(&self.0.properties, vended.unwrap_or(&Properties::new())))?
-        };
+        });
         open.insert(key, client.clone());
         Ok(client)
     }
 
     fn locate(&self, location: &Location) -> Result<(Arc<dyn ObjectStore>, Path)> {
-        Ok((self.client(location)?, object_path(location)?))
+        Ok((self.client(location)?.objects.clone(), object_path(location)?))
     }
 
     pub async fn exists(&self, location: &Location) -> Result<bool> {
+        Ok(self.size_of(location).await?.is_some())
+    }
+
+    /// None if there is no such file.
+    pub async fn size_of(&self, location: &Location) -> Result<Option<u64>> {
         let (store, path) = self.locate(location)?;
         match store.head(&path).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(false),
-            other => other.map(|_| true).map_err(failed("look for", location)),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            other => other.map(|file| Some(file.size)).map_err(failed("look for", location)),
         }
     }
 
@@ -127,23 +150,11 @@ impl Storage {
         Ok(files.boxed())
     }
 
-    /// Deletes in bulk where the store can. A file that is already gone is no error.
-    pub async fn delete(&self, locations: &[Location]) -> Result<()> {
-        let mut by_client: BTreeMap<ClientKey, Vec<&Location>> = BTreeMap::new();
-        for location in locations {
-            by_client.entry(self.client_key(location)).or_default().push(location);
-        }
-        for files in by_client.into_values() {
-            let Some(first) = files.first() else { continue };
-            let paths = files.iter().map(|file| object_path(file)).collect::<Result<Vec<_>>>()?;
-            let deleted = self.client(first)?.delete_stream(stream::iter(paths).map(Ok).boxed());
-            let checked = deleted.map(|outcome| match outcome {
-                Ok(_) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-                Err(error) => Err(error),
-            });
-            checked.try_collect::<()>().await.map_err(failed("delete files in", &first.parent()))?;
-        }
-        Ok(())
+    /// The folders right below `folder`.
+    pub async fn folders_in(&self, folder: &Location) -> Result<Vec<Location>> {
+        let (store, path) = self.locate(folder)?;
+        let listed = store.list_with_delimiter(Some(&path)).await.map_err(failed("list", folder))?;
+        Ok(listed.common_prefixes.iter().map(|inner| folder.with_key(inner.as_ref())).collect())
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 
 use super::{Commit, Table};
 use crate::catalog::{PATH_PROPERTIES, Source, TableName, folders};
-use crate::config::{CatalogKind, SwapConfig};
+use crate::config::{CatalogKind, SwapConfig, TrashConfig};
 use crate::error::{Context, Kind, Result, err};
 use crate::format::metadata::{self, Metadata, parse_setting};
 use crate::format::update::{Change, Update};
@@ -109,6 +109,7 @@ fn check_properties(properties: &BTreeMap<String, String>) -> Result<()> {
     // With a wrong value in one of these, no later statement could commit to mend it.
     parse_setting::<bool>(properties, "icewright.shortcut")?;
     SwapConfig::default().set_from_table(properties)?;
+    TrashConfig::default().for_table(properties)?;
     if properties.contains_key("encryption.key-id") {
         return Err(err!(Unsupported, "Icewright does not write encrypted tables"));
     }

@@ -1,13 +1,19 @@
 //! The only code that deletes files.
 //!
-//! It deletes two kinds: files that freshly loaded metadata does not reach, and drafts that no commit
-//! has ever named.
+//! It deletes files that freshly loaded metadata does not reach, files in the trash, and drafts that no commit has
+//! ever named.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
+use futures::TryStreamExt;
+
 use super::Table;
+use super::foreign::is_metadata_file;
 use super::reachable::{Candidates, Sorted};
+use super::trash::{self, Bin, Removal, Trashed};
+use crate::catalog::folders;
+use crate::config::CatalogKind;
 use crate::error::{Result, err};
 use crate::job::Job;
 use crate::storage::{Location, Storage};
@@ -16,19 +22,19 @@ use crate::sync::lock;
 /// A cancel is noticed between requests of this many files.
 const FILES_AT_ONCE: usize = 1000;
 
-/// Deletes the candidates that the table, as it is now, does not reach and that are `ours`.
-/// `deleted` hears of each lot that has gone.
+/// Removes the candidates that the table, as it is now, does not reach and that are `ours`: to `bin`, or else for good.
+/// `removed` hears of each lot that has gone.
 pub async fn unreachable(
     job: &Job,
     table: &Table,
     mut candidates: Candidates,
     ours: impl Fn(&Location) -> bool,
-    deleted: impl Fn(usize),
+    mut bin: Option<&mut Bin>,
+    removed: impl Fn(usize),
 ) -> Result<Sorted> {
     let (table, mut sorted) = job
         .or_cancel(async {
-            // The second load is quick, and sees what was committed while the first was being walked.
-            candidates.spare_reachable(&table.reload().await?, &HashSet::new()).await?;
+            // This load sees what was committed while the caller's was being walked.
             let fresh = table.reload().await?;
             candidates.spare_reachable(&fresh, &HashSet::new()).await?;
             let sorted = candidates.sort_out(&fresh).await?;
@@ -36,22 +42,115 @@ pub async fn unreachable(
         })
         .await?;
     table.check_writable()?;
-    check_gc_enabled(&table)?;
+    check_may_delete(&table)?;
     sorted.leave_unless(ours);
+    let mut unmoved = HashSet::new();
     for files in sorted.garbage.chunks(FILES_AT_ONCE) {
         let locations: Vec<Location> = files.iter().map(|file| file.location.clone()).collect();
-        job.or_cancel(table.storage.delete(&locations)).await?;
-        deleted(locations.len());
-        locations.iter().for_each(|file| tracing::debug!(%file, "deleted"));
+        let stay = match &mut bin {
+            Some(bin) => job.or_cancel(bin.put(&table, &locations)).await?,
+            None => job.or_cancel(table.storage.delete(&locations)).await.map(|()| Vec::new())?,
+        };
+        removed(locations.len() - stay.len());
+        for (file, cause) in stay {
+            unmoved.insert(file);
+            sorted.unmoved.push(cause);
+        }
+        locations.iter().filter(|file| !unmoved.contains(*file)).for_each(|file| tracing::debug!(%file, "deleted"));
     }
+    sorted.garbage.retain(|file| !unmoved.contains(&file.location));
     Ok(sorted)
 }
 
-pub fn check_gc_enabled(table: &Table) -> Result<()> {
-    match table.gc_enabled()? {
-        true => Ok(()),
-        false => Err(err!(Refused, "{table} has gc.enabled=false, so none of its files is deleted")),
+pub fn check_may_delete(table: &Table) -> Result<()> {
+    match table.why_files_stay() {
+        None => Ok(()),
+        Some(why) => Err(err!(Refused, "{table} {why}, so none of its files is deleted")),
     }
+}
+
+/// Whether the table's owner lets expiry take files outside its folders.
+pub fn reaches_outside(table: &Table) -> Result<bool> {
+    Ok(table.metadata.property("icewright.delete-external-files")?.unwrap_or(false))
+}
+
+/// Deletes the metadata files that a commit on `base` has pushed out of the log, if the table asks for that.
+/// A REST catalog does so itself.
+pub(super) async fn after_commit(base: &Table) -> Result<()> {
+    let is_asked = |table: &Table| table.metadata.flag("write.metadata.delete-after-commit.enabled") == Some(true);
+    if base.source.config.kind != CatalogKind::Sql || !is_asked(base) {
+        return Ok(());
+    }
+    let now = base.reload().await?;
+    if !is_asked(&now) || now.why_files_stay().is_some() {
+        return Ok(());
+    }
+    let removals = trash::removals(&now).await?;
+    let kept = now.versions().chain(removals.iter().filter_map(|removal| removal.label.metadata_location.as_ref()));
+    let kept: HashSet<Location> = kept.map(|path| Location::parse(path)).collect::<Result<_>>()?;
+    let own = folders(&now.metadata.json);
+    let mut old: Vec<Location> = base.versions().map(|path| Location::parse(path)).collect::<Result<_>>()?;
+    old.retain(|file| is_metadata_file(file) && !kept.contains(file) && own.iter().any(|folder| folder.contains(file)));
+    now.storage.delete(&old).await
+}
+
+/// What is done with files in the trash.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Restore,
+    Purge,
+}
+
+/// The files that have left the trash, or would.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Taken {
+    pub files: usize,
+    pub bytes: u64,
+    /// Not restored, since their place is taken or is not the table's.
+    pub skipped: usize,
+}
+
+/// Takes the `chosen` files of these removals out of the trash. With `dry_run` it only counts them.
+pub async fn from_trash(
+    job: &Job,
+    table: &Table,
+    removals: Vec<Removal>,
+    exit: Exit,
+    dry_run: bool,
+    chosen: impl Fn(&Trashed) -> bool,
+) -> Result<Taken> {
+    if exit == Exit::Purge {
+        check_may_delete(table)?;
+    }
+    if !dry_run {
+        table.check_writable()?;
+    }
+    let mut taken = Taken::default();
+    for removal in removals {
+        let (mut lots, mut is_emptied) = (removal.files(table)?.try_chunks(FILES_AT_ONCE), true);
+        while let Some(mut lot) = job.or_cancel(async { lots.try_next().await.map_err(|failed| failed.1) }).await? {
+            let listed = lot.len();
+            lot.retain(&chosen);
+            if exit == Exit::Restore {
+                let wanted = lot.len();
+                lot = job.or_cancel(trash::restorable(table, lot)).await?;
+                taken.skipped += wanted - lot.len();
+            }
+            let stored: Vec<Location> = lot.iter().map(|file| file.stored_at.clone()).collect();
+            match exit {
+                _ if dry_run => {}
+                Exit::Restore => job.or_cancel(trash::restore(table, &lot)).await?,
+                Exit::Purge => job.or_cancel(table.storage.delete(&stored)).await?,
+            }
+            is_emptied &= lot.len() == listed;
+            taken.files += lot.len();
+            taken.bytes += lot.iter().map(|file| file.size_bytes).sum::<u64>();
+        }
+        if is_emptied && !dry_run {
+            job.or_cancel(removal.forget(table)).await?;
+        }
+    }
+    Ok(taken)
 }
 
 /// The files that an operation has started and that no commit names yet.
@@ -65,8 +164,13 @@ impl Drafts {
         Ok(location)
     }
 
-    /// Called before a commit is sent. Whatever the reply, only orphan removal may then take these files.
-    pub fn keep(&self, files: &[Location]) {
+    /// For files that were kept for a commit which was surely not made.
+    pub(super) fn take_back(&self, files: &[Location]) {
+        lock(&self.0).extend(files.iter().cloned());
+    }
+
+    /// Called before a commit is sent. Unless that surely fails, only orphan removal may then take these files.
+    pub(super) fn keep(&self, files: &[Location]) {
         let mut drafts = lock(&self.0);
         for file in files {
             drafts.remove(file);

@@ -4,7 +4,8 @@ mod commit;
 pub mod define;
 pub mod delete;
 mod delete_index;
-pub mod hadoop;
+pub mod foreign;
+mod hadoop;
 mod names;
 mod neighbours;
 pub mod partitions;
@@ -13,12 +14,13 @@ pub mod reachable;
 pub mod sieve;
 mod snapshot;
 mod swap;
+pub mod trash;
 
 use std::fmt;
 use std::sync::Arc;
 
-use futures::TryStreamExt;
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 
 pub use commit::Commit;
 pub use delete_index::{DeleteIndex, FileTask, applies_everywhere};
@@ -27,7 +29,7 @@ pub use neighbours::Neighbours;
 pub use snapshot::{NewSnapshot, has_current_statistics};
 pub use swap::{Replacement, Swap, Swapped};
 
-use crate::catalog::{Source, Stored, TableName};
+use crate::catalog::{NESSIE_MARKS, Source, Stored, TableName};
 use crate::error::{Context, Result, err};
 use crate::format::manifest::{self, Detail, Entry};
 use crate::format::manifest_list::{self, ManifestFile, Seen};
@@ -39,6 +41,12 @@ const AHEAD_BYTES: u64 = 1 << 20;
 const FEWEST_AHEAD: usize = 8;
 const MOST_AHEAD: usize = 64;
 
+/// The marks of a table whose metadata is made from another format's, which owns the files.
+const CONVERTED: [(&str, &str); 2] = [
+    ("delta-version", "delta-version marks it as converted from Delta"),
+    ("XTABLE_METADATA", "XTABLE_METADATA marks it as converted from another format"),
+];
+
 #[derive(Debug, Clone)]
 pub struct Table {
     pub source: Arc<Source>,
@@ -49,7 +57,8 @@ pub struct Table {
 }
 
 struct ManifestList {
-    path: String,
+    /// None where a v1 snapshot names its manifests in place.
+    path: Option<String>,
     size_bytes: u64,
     manifests: Vec<ManifestFile>,
 }
@@ -113,6 +122,16 @@ impl Table {
         if let Some(why) = self.source.shortcut(&self.name)? {
             return Ok(Some(why));
         }
+        if !self.source.catalog.takes_commits() {
+            return Ok(Some("its catalog takes no commits"));
+        }
+        let summary = self.metadata.head(MAIN).map(|head| &head.summary);
+        let has = |key| {
+            self.metadata.properties.contains_key(key) || summary.is_some_and(|summary| summary.contains_key(key))
+        };
+        if let Some((_, why)) = CONVERTED.into_iter().find(|(key, _)| has(*key)) {
+            return Ok(Some(why));
+        }
         let marked = self.metadata.property("icewright.shortcut")?.unwrap_or(false);
         Ok(marked.then_some("it has the property icewright.shortcut=true"))
     }
@@ -148,8 +167,13 @@ impl Table {
         Ok(())
     }
 
-    pub fn gc_enabled(&self) -> Result<bool> {
-        Ok(self.metadata.property("gc.enabled")?.unwrap_or(true))
+    /// Why none of its files may ever be deleted, if so.
+    pub fn why_files_stay(&self) -> Option<&'static str> {
+        if self.source.catalog.is_nessie() || NESSIE_MARKS.iter().any(|key| self.metadata.properties.contains_key(*key))
+        {
+            return Some("is in Nessie, whose other branches may need its files");
+        }
+        (self.metadata.flag("gc.enabled") == Some(false)).then_some("has gc.enabled=false")
     }
 
     pub async fn manifests(&self, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
@@ -157,19 +181,32 @@ impl Table {
         Ok(lists.try_next().await?.map(|list| list.manifests).unwrap_or_default())
     }
 
-    /// In order, and without the manifests that are in `seen`.
+    /// Without the manifests that are in `seen`.
     fn manifest_lists(&self, snapshots: Vec<Snapshot>, seen: Option<Seen>) -> BoxStream<'static, Result<ManifestList>> {
+        let (in_place, listed): (Vec<_>, Vec<_>) = snapshots
+            .into_iter()
+            .partition(|snapshot| snapshot.manifest_list.is_none() && snapshot.manifests.is_some());
         let locate = |snapshot: &Snapshot| match (&snapshot.manifest_list, &snapshot.key_id) {
-            (None, _) => Err(err!(Unsupported, "snapshot {} has no manifest list", snapshot.snapshot_id)),
+            (None, _) => Err(err!(Corrupt, "snapshot {} has no manifest list", snapshot.snapshot_id)),
             (Some(path), Some(_)) => Err(err!(Unsupported, "{path} is encrypted")),
             (Some(path), None) => Location::parse(path),
         };
-        self.storage.read_each(snapshots, MOST_AHEAD, locate, move |snapshot, file| {
+        let listed = self.storage.read_each(listed, MOST_AHEAD, locate, move |snapshot, file| {
             let manifests = manifest_list::read(&file, &snapshot, seen.as_ref());
             let path = snapshot.manifest_list.unwrap_or_default();
             let manifests = manifests.context(|| format!("manifest list {path}"))?;
-            Ok(ManifestList { path, size_bytes: file.len() as u64, manifests })
-        })
+            Ok(ManifestList { path: Some(path), size_bytes: file.len() as u64, manifests })
+        });
+        let storage = self.storage.clone();
+        let describe = move |Snapshot { snapshot_id, manifests, .. }| {
+            let describe = move |path: String, file: bytes::Bytes| {
+                manifest::describe(&file, path.clone(), snapshot_id).context(|| format!("manifest {path}"))
+            };
+            let read =
+                storage.read_each(manifests.unwrap_or_default(), FEWEST_AHEAD, |path| Location::parse(path), describe);
+            async move { Ok(ManifestList { path: None, size_bytes: 0, manifests: read.try_collect().await? }) }
+        };
+        listed.chain(stream::iter(in_place).then(describe)).boxed()
     }
 
     /// The manifests of a branch's newest snapshot; none if it has no snapshot.

@@ -1,5 +1,6 @@
 //! The other tables whose files a clean-up could hit.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,8 +8,10 @@ use futures::future::join_all;
 use tokio::sync::Mutex;
 
 use super::Table;
-use crate::catalog::{Footprint, Source, Sources};
-use crate::error::{Result, err};
+use super::reachable::{FileKind, Walk};
+use crate::catalog::{Footprint, Source, Sources, Stored, folders};
+use crate::error::{Kind, Result, err};
+use crate::format::metadata;
 use crate::storage::Location;
 
 /// A survey loads every table, so the tables of one job share it for this long.
@@ -21,11 +24,42 @@ pub struct Neighbours {
     /// The server's own folder, which no table may clean.
     data_dir: Option<Location>,
     survey: Mutex<Option<(Instant, Survey)>>,
+    /// For each version of a table that imports files, the folders in which it has any.
+    imports: Mutex<HashMap<Version, Arc<HashSet<Location>>>>,
+}
+
+/// A table's location, and the time of its last commit.
+type Version = (String, i64);
+
+/// Another catalog entry.
+pub struct Neighbour {
+    pub metadata_location: Option<String>,
+    pub table: Result<Table>,
+}
+
+/// One that its catalog does not give, or gives no keys for, is read with the keys of `near`.
+async fn load(source: &Arc<Source>, other: &Footprint, near: &Table) -> Result<Table> {
+    let by_catalog = match other.catalog == source.config.catalog {
+        true => Table::load(source, &other.name).await,
+        false => Err(err!(Denied, "it is in another catalog")),
+    };
+    match (by_catalog, &other.metadata_location) {
+        (Err(error), Some(path)) if matches!(error.kind, Kind::Denied | Kind::BadValue) => {
+            let json = metadata::decode(&near.storage.read(&Location::parse(path)?).await?)?;
+            Ok(Table::new(source, other.name.clone(), Stored::new(json, Some(path.clone()), near.storage.clone())?))
+        }
+        (loaded, _) => loaded,
+    }
+}
+
+fn is_entry_of(table: &Table, source: &Source, entry: &Footprint) -> bool {
+    let own = &table.source.config;
+    source.config.uri == own.uri && entry.catalog == own.catalog && entry.name == table.name
 }
 
 impl Neighbours {
     pub fn new(sources: &Sources, data_dir: Option<Location>) -> Self {
-        Self { sources: sources.clone(), data_dir, survey: Mutex::default() }
+        Self { sources: sources.clone(), data_dir, survey: Mutex::default(), imports: Mutex::default() }
     }
 
     async fn survey(&self) -> Survey {
@@ -44,12 +78,13 @@ impl Neighbours {
         let (own, home) = (&table.source.config, table.location()?.resolved());
         for (source, footprints) in self.survey().await.iter() {
             let same_service = source.config.uri == own.uri;
-            let is_self = |other: &Footprint| same_service && other.catalog == own.catalog && other.name == table.name;
             match footprints {
-                Ok(footprints) => match footprints.iter().find(|other| !is_self(other) && test(other)) {
-                    Some(other) => return Ok(Some(format!("{}.{}", other.catalog, other.name))),
-                    None => continue,
-                },
+                Ok(footprints) => {
+                    match footprints.iter().find(|other| !is_entry_of(table, source, other) && test(other)) {
+                        Some(other) => return Ok(Some(format!("{}.{}", other.catalog, other.name))),
+                        None => continue,
+                    }
+                }
                 Err(error) => {
                     let warehouse = source.config.warehouse.as_ref().and_then(|path| Location::parse(path).ok());
                     if same_service || warehouse.is_some_and(|warehouse| warehouse.resolved().overlaps(&home)) {
@@ -67,19 +102,114 @@ impl Neighbours {
         self.find(table, |other| uuid.is_some() && other.uuid == uuid).await
     }
 
+    /// Why the table does not have `folder` to itself, if so.
+    async fn why_shared(&self, table: &Table, folder: &Location) -> Result<Option<String>> {
+        let folder = folder.resolved();
+        if self.data_dir.as_ref().is_some_and(|data_dir| folder.contains(&data_dir.resolved())) {
+            return Ok(Some("holds Icewright's own data folder".to_owned()));
+        }
+        let other = self.find(table, |other| other.folders.iter().any(|theirs| theirs.overlaps(&folder))).await?;
+        Ok(other.map(|other| format!("overlaps that of the table {other}")))
+    }
+
     /// Fails unless the table has its location to itself.
     pub async fn check_alone(&self, table: &Table) -> Result<()> {
-        let home = table.location()?.resolved();
-        if self.data_dir.as_ref().is_some_and(|data_dir| home.contains(&data_dir.resolved())) {
-            return Err(err!(Refused, "the location {home} holds Icewright's own data folder"));
-        }
-        if let Some(other) = self.find(table, |other| other.folders.iter().any(|folder| folder.overlaps(&home))).await?
-        {
-            return Err(err!(Refused, "the location {home} overlaps that of the table {other}"));
+        let home = table.location()?;
+        if let Some(why) = self.why_shared(table, &home).await? {
+            return Err(err!(Refused, "the location {} {why}", home.resolved()));
         }
         match self.twin(table).await? {
             Some(other) => Err(err!(Refused, "the table {other} has the same table UUID")),
             None => Ok(()),
         }
+    }
+
+    /// Whether a folder outside the table's location is named after the table, and no other is known to use it.
+    pub async fn is_own_folder(&self, table: &Table, folder: &Location) -> Result<bool> {
+        let names = [Some(&table.name.name), table.metadata.table_uuid.as_ref()];
+        let is_named =
+            folder.key().split('/').any(|part| names.iter().flatten().any(|name| name.eq_ignore_ascii_case(part)));
+        Ok(is_named && !folder.overlaps(&table.location()?) && self.why_shared(table, folder).await?.is_none())
+    }
+
+    /// The other entries for which `test` holds, each with its footprint's facts and freshly loaded.
+    async fn load_where<T>(
+        &self,
+        table: &Table,
+        test: impl Fn(&Source, &Footprint) -> Option<T>,
+    ) -> Vec<(T, Neighbour)> {
+        let (survey, mut found) = (self.survey().await, Vec::new());
+        for (source, footprints) in survey.iter() {
+            let Ok(footprints) = footprints else { continue };
+            for other in footprints {
+                if !is_entry_of(table, source, other)
+                    && let Some(noted) = test(source, other)
+                {
+                    let table = load(source, other, table).await;
+                    found.push((noted, Neighbour { metadata_location: other.metadata_location.clone(), table }));
+                }
+            }
+        }
+        found
+    }
+
+    /// The tables whose folders overlap this one's, or that have its UUID.
+    pub async fn overlapping(&self, table: &Table) -> Vec<Neighbour> {
+        let own: Vec<Location> = folders(&table.metadata.json).iter().map(Location::resolved).collect();
+        let overlaps =
+            |other: &Footprint| other.folders.iter().any(|theirs| own.iter().any(|ours| ours.overlaps(theirs)));
+        self.load_where(table, |_, other| overlaps(other).then_some(()))
+            .await
+            .into_iter()
+            .map(|(_, other)| other)
+            .collect()
+    }
+
+    /// The tables that have imported files from this one's folders, or from anywhere if its expiry may reach there.
+    pub async fn importers(&self, table: &Table) -> Result<Vec<Table>> {
+        let own: Vec<Location> = folders(&table.metadata.json).iter().map(Location::resolved).collect();
+        let anywhere = super::delete::reaches_outside(table)?;
+        let describe = |source: &Source, other: &Footprint| {
+            let is_near = source.config.uri == table.source.config.uri
+                || other.folders.iter().any(|theirs| own.iter().any(|ours| ours.root() == theirs.root()));
+            other.imports_files.then(|| (format!("{}.{}", other.catalog, other.name), is_near))
+        };
+        let mut found = Vec::new();
+        for ((name, is_near), other) in self.load_where(table, describe).await {
+            let imports = async {
+                let other = other.table?;
+                Result::<_>::Ok((self.imports_of(&other).await?, other))
+            };
+            match imports.await {
+                Ok((from, other)) if from.iter().any(|from| anywhere || own.iter().any(|ours| ours.contains(from))) => {
+                    found.push(other)
+                }
+                Err(error) if is_near && !matches!(error.kind, Kind::NoTable | Kind::Unsupported) => {
+                    return Err(err!(Refused, "cannot tell which files the table {name} has imported: {error}"));
+                }
+                _ => {}
+            }
+        }
+        Ok(found)
+    }
+
+    async fn imports_of(&self, other: &Table) -> Result<Arc<HashSet<Location>>> {
+        let (version, mut known) =
+            ((other.metadata.location.clone(), other.metadata.last_updated_ms), self.imports.lock().await);
+        if let Some(from) = known.get(&version) {
+            return Ok(from.clone());
+        }
+        let mut from = HashSet::new();
+        let note = |path: &str, kind| {
+            let file = Location::parse(path)?;
+            if kind != FileKind::Metadata {
+                from.insert(file.parent());
+            }
+            Ok(())
+        };
+        Walk::default().visit(other, &HashSet::new(), note).await?;
+        let from: Arc<HashSet<Location>> = Arc::new(from.iter().map(Location::resolved).collect());
+        known.insert(version, from.clone());
+        Ok(from)
     }
 }

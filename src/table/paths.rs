@@ -10,15 +10,14 @@ const FOLDER_NAME_BYTES: usize = 200;
 
 pub fn new_data_file(metadata: &Metadata, spec_id: i32, partition: &Partition) -> Result<String> {
     let (spec, location) = (metadata.spec(spec_id)?, metadata.home());
-    let hashed = metadata.property("write.object-storage.enabled")?.unwrap_or(false);
+    let hashed = metadata.flag("write.object-storage.enabled").unwrap_or(false);
     let root = (metadata.folder("write.data.path"))
         .or(metadata.folder("write.object-storage.path").filter(|_| hashed))
         .or(metadata.folder("write.folder-storage.path"));
     let root = root.unwrap_or_else(|| format!("{location}/data"));
 
     let mut path = Vec::new();
-    if !spec.is_unpartitioned()
-        && (!hashed || metadata.property("write.object-storage.partitioned-paths")?.unwrap_or(true))
+    if !spec.is_unpartitioned() && (!hashed || metadata.flag("write.object-storage.partitioned-paths").unwrap_or(true))
     {
         for ((field, _), value) in spec.typed_fields()?.into_iter().zip(partition.values()) {
             path.push(folder_name(field, value.as_ref()));

@@ -4,18 +4,23 @@
 //! with the table. Any manifest that cannot be read is an error, never an empty set.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Table;
-use crate::error::Result;
-use crate::format::manifest::{Content, Detail};
+use super::sieve::Listed;
+use crate::error::{Error, Kind, Result, err};
+use crate::format::manifest::{Content, Detail, Entry};
 use crate::format::manifest_list::{ManifestFile, Seen};
 use crate::format::metadata::Snapshot;
 use crate::storage::Location;
 
 /// The most files that one batch holds: about 200 MB.
 pub const BATCH_FILES: usize = 500_000;
+/// The most live files that the store is asked about, when no listing has shown them.
+pub(super) const MOST_UNLISTED: usize = 1000;
+const LOOKS_AT_ONCE: usize = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum FileKind {
@@ -23,6 +28,7 @@ pub enum FileKind {
     Manifest,
     ManifestList,
     Statistics,
+    Metadata,
     Orphan,
 }
 
@@ -41,6 +47,10 @@ pub struct Sorted {
     pub doubted: usize,
     /// Kept, since they are not the table's to delete.
     pub left: usize,
+    /// Kept, since another table, or a version that the catalog does not know, reaches them.
+    pub shared: usize,
+    /// Kept, since they could not be moved to the trash: a cause for each.
+    pub unmoved: Vec<Error>,
 }
 
 impl Sorted {
@@ -63,7 +73,7 @@ pub async fn manifests_and_lists_of(
 ) -> Result<Vec<ManifestFile>> {
     let (mut lists, mut manifests) = (table.manifest_lists(snapshots, Some(seen.clone())), Vec::new());
     while let Some(list) = lists.try_next().await? {
-        listed(&list.path, list.size_bytes)?;
+        list.path.map(|path| listed(&path, list.size_bytes)).transpose()?;
         manifests.extend(list.manifests);
     }
     Ok(manifests)
@@ -71,39 +81,55 @@ pub async fn manifests_and_lists_of(
 
 /// The snapshots and manifests that have been read. They never change, so none is read again.
 #[derive(Debug, Default)]
-pub(super) struct Walk {
+pub struct Walk {
     snapshots: HashSet<i64>,
     manifests: Seen,
 }
 
 impl Walk {
     /// `reached` is given the path of all that `table` reaches, except through the snapshots in `expiring`.
-    pub(super) async fn visit(
+    /// It hears of each file before that file is read.
+    pub async fn visit(
         &mut self,
         table: &Table,
         expiring: &HashSet<i64>,
-        mut reached: impl FnMut(&str) -> Result<()>,
+        mut reached: impl FnMut(&str, FileKind) -> Result<()>,
     ) -> Result<()> {
         let metadata = &table.metadata;
-        let statistics = metadata.statistics_files().filter(|file| !expiring.contains(&file.snapshot_id));
-        for path in statistics.map(|file| &file.statistics_path).chain(table.versions()) {
-            reached(path)?;
+        for file in metadata.statistics_files().filter(|file| !expiring.contains(&file.snapshot_id)) {
+            reached(&file.statistics_path, FileKind::Statistics)?;
         }
+        table.versions().try_for_each(|path| reached(path, FileKind::Metadata))?;
         let mut snapshots = Vec::new();
         for snapshot in &metadata.snapshots {
             if !expiring.contains(&snapshot.snapshot_id) && self.snapshots.insert(snapshot.snapshot_id) {
-                snapshot.manifest_list.iter().try_for_each(|path| reached(path))?;
+                snapshot.manifest_list.iter().try_for_each(|path| reached(path, FileKind::ManifestList))?;
+                snapshot.manifests.iter().flatten().try_for_each(|path| reached(path, FileKind::Manifest))?;
                 snapshots.push(snapshot.clone());
             }
         }
         let manifests = manifests_of(table, snapshots, &self.manifests).await?;
+        self.manifests.check_lists(metadata)?;
+        manifests.iter().try_for_each(|manifest| reached(&manifest.path, FileKind::Manifest))?;
         let mut read = table.entries(manifests, Detail::Paths);
         while let Some((manifest, entries)) = read.try_next().await? {
-            reached(&manifest.path)?;
-            entries.iter().try_for_each(|entry| reached(&entry.file.path))?;
+            check_distinct(&manifest, &entries)?;
+            entries.iter().try_for_each(|entry| reached(&entry.file.path, FileKind::Content(entry.file.content())))?;
         }
         Ok(())
     }
+}
+
+/// A writer may list a file twice. Damage can turn one path into another, which then has two sizes.
+fn check_distinct(manifest: &ManifestFile, entries: &[Entry]) -> Result<()> {
+    let mut sizes = hashbrown::HashMap::with_capacity(entries.len());
+    for file in entries.iter().map(|entry| &entry.file).filter(|file| file.content_offset.is_none()) {
+        let size = (file.size_bytes, file.records);
+        if sizes.insert(&file.path, size).is_some_and(|before| before != size) {
+            return Err(err!(Corrupt, "the manifest {} lists {} with two different sizes", manifest.path, file.path));
+        }
+    }
+    Ok(())
 }
 
 #[derive(Debug, Default)]
@@ -114,6 +140,12 @@ pub struct Candidates {
     /// Reachable files that are no candidate, but have the name of one.
     namesakes: HashSet<Location>,
     pub(super) walk: Walk,
+    /// What a listing has shown, and some of the live files that it has not.
+    pub listed: Option<Arc<Listed>>,
+    pub(super) unlisted: Vec<Location>,
+    /// The files that others reach, with links followed, where that makes a difference.
+    linked: HashSet<Location>,
+    shared: usize,
 }
 
 impl Candidates {
@@ -132,22 +164,91 @@ impl Candidates {
         self.names.iter().map(String::as_str)
     }
 
-    pub fn spare(&mut self, path: &str) -> Result<()> {
-        let location = Location::parse(path)?;
+    pub fn has_unspared(&self, test: impl Fn(&Location) -> bool) -> bool {
+        self.files.iter().any(|(file, candidate)| candidate.is_some() && test(file))
+    }
+
+    /// Drops the candidates for which `keeps` holds.
+    pub fn spare_where(&mut self, keeps: impl Fn(&Location) -> bool) {
+        self.files.retain(|file, _| !keeps(file));
+    }
+
+    pub fn spare(&mut self, location: Location) {
         match self.files.get_mut(&location) {
             Some(candidate) => *candidate = None,
             None if self.names.contains(location.name()) => drop(self.namesakes.insert(location)),
             None => {}
         }
-        Ok(())
     }
 
     /// Spares all that `table` reaches, except through the snapshots in `expiring`.
     pub async fn spare_reachable(&mut self, table: &Table, expiring: &HashSet<i64>) -> Result<()> {
         let mut walk = std::mem::take(&mut self.walk);
-        walk.visit(table, expiring, |path| self.spare(path)).await?;
+        let spare = |path: &str, kind| {
+            let file = Location::parse(path)?;
+            if matches!(kind, FileKind::Content(_))
+                && self.unlisted.len() < MOST_UNLISTED
+                && self.listed.as_ref().is_some_and(|listed| listed.lacks(&file))
+            {
+                self.unlisted.push(file.clone());
+            }
+            self.spare(file);
+            Ok(())
+        };
+        walk.visit(table, expiring, spare).await?;
         self.walk = walk;
         Ok(())
+    }
+
+    /// Spares all that another table reaches. It may have copies of these files, so a name alone spares none.
+    pub async fn spare_shared(&mut self, other: &Table) -> Result<()> {
+        Walk::default().visit(other, &HashSet::new(), |path, _| self.share(path)).await
+    }
+
+    /// The same for a version of the table that may be a failed commit, and so may have lost the files of any snapshot.
+    pub async fn spare_version(&mut self, version: &Table) -> Result<()> {
+        let all: HashSet<i64> = version.metadata.snapshots.iter().map(|snapshot| snapshot.snapshot_id).collect();
+        let (mut walk, mut skipped) = (Walk::default(), all.clone());
+        walk.visit(version, &skipped, |path, _| self.share(path)).await?;
+        for id in all.difference(&self.walk.snapshots).copied().collect::<Vec<_>>() {
+            skipped.remove(&id);
+            match walk.visit(version, &skipped, |path, _| self.share(path)).await {
+                Err(error) if error.kind == Kind::NoFile => walk.manifests = Seen::default(),
+                visited => visited?,
+            }
+        }
+        Ok(())
+    }
+
+    fn share(&mut self, path: &str) -> Result<()> {
+        let file = Location::parse(path)?;
+        match self.files.get_mut(&file) {
+            Some(candidate) => self.shared += usize::from(candidate.take().is_some()),
+            None if self.names.contains(file.name()) => drop(self.linked.insert(file.resolved())),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Damage to a manifest changes a path, and the file that it stood for then looks unreachable.
+    pub async fn check_none_is_missing(&self, table: &Table) -> Result<()> {
+        if !self.files.values().flatten().any(|(kind, _)| matches!(kind, FileKind::Content(_) | FileKind::Orphan)) {
+            return Ok(());
+        }
+        // One with a candidate's name is handled as a namesake.
+        let suspects: Vec<Location> =
+            self.unlisted.iter().filter(|file| !self.names.contains(file.name())).cloned().collect();
+        let check = |file: Location| async move {
+            match table.storage.exists(&file).await {
+                Ok(true) => Ok(()),
+                Err(error) if error.kind != Kind::Unsupported => Err(error),
+                _ => Err(err!(
+                    Refused,
+                    "the live file {file} is missing, so the metadata may be damaged, and no file is removed"
+                )),
+            }
+        };
+        stream::iter(suspects).map(check).buffered(LOOKS_AT_ONCE).boxed().try_collect().await
     }
 
     pub async fn sort_out(&self, table: &Table) -> Result<Sorted> {
@@ -155,9 +256,10 @@ impl Candidates {
             candidate.map(|(kind, size_bytes)| Garbage { location: location.clone(), kind, size_bytes })
         });
         let mut garbage: Vec<Garbage> = unspared.collect();
+        self.check_none_is_missing(table).await?;
         let (home, unspared) = (table.location()?, garbage.len());
         let names: HashSet<&str> = garbage.iter().map(|file| file.location.name()).collect();
-        let (mut doubted, mut linked) = (HashSet::new(), HashSet::new());
+        let (mut doubted, mut linked) = (HashSet::new(), self.linked.clone());
         for live in self.namesakes.iter().filter(|live| names.contains(live.name())) {
             if !home.contains(live) || !table.storage.exists(live).await? {
                 doubted.insert(live.name());
@@ -169,6 +271,6 @@ impl Candidates {
                 && (linked.is_empty() || !linked.contains(&file.location.resolved()))
         });
         garbage.sort_by(|a, b| a.location.cmp(&b.location));
-        Ok(Sorted { doubted: unspared - garbage.len(), left: 0, garbage })
+        Ok(Sorted { doubted: unspared - garbage.len(), shared: self.shared, garbage, ..Default::default() })
     }
 }

@@ -75,7 +75,7 @@ impl NewSnapshot {
             Content::EqualityDeletes => (format!("{verb}-equality-delete-files"), format!("{verb}-equality-deletes")),
         };
         self.count(files, 1);
-        self.count(rows, file.records);
+        self.count(rows, if file.has_row_count() { file.records } else { 0 });
         self.count(format!("{verb}-delete-files"), u64::from(file.content() != Content::Data));
     }
 
@@ -158,15 +158,26 @@ impl NewSnapshot {
             if base.metadata.format_version != table.metadata.format_version {
                 return Err(err!(Conflict, "the format version of {table} changed meanwhile"));
             }
-            let change = self.finish(&base, MAIN, base.head_manifests(MAIN).await?, job.clock.now_ms()).await?;
-            if commit.send(&base, &change).await? {
+            if self.send(&mut commit, &base, MAIN, base.head_manifests(MAIN).await?).await? {
                 return Ok(());
             }
         }
     }
 
-    /// The change that puts this snapshot, with the `kept` manifests of its parent, on top of `branch`.
-    pub async fn finish(&mut self, base: &Table, branch: &str, kept: Vec<ManifestFile>, now_ms: i64) -> Result<Change> {
+    /// Tries to put this snapshot, with the `kept` manifests of its parent, on top of `branch`.
+    /// Returns what [`Commit::send`] does.
+    pub async fn send(
+        &mut self,
+        commit: &mut Commit<'_>,
+        base: &Table,
+        branch: &str,
+        kept: Vec<ManifestFile>,
+    ) -> Result<bool> {
+        let change = self.finish(base, branch, kept, commit.job.clock.now_ms()).await?;
+        commit.send_naming(base, &change, &self.drafts, &self.files).await
+    }
+
+    async fn finish(&mut self, base: &Table, branch: &str, kept: Vec<ManifestFile>, now_ms: i64) -> Result<Change> {
         self.flush(base).await?;
         let (metadata, parent) = (&*base.metadata, base.metadata.head(branch));
         let version = metadata.format_version;
@@ -196,7 +207,6 @@ impl NewSnapshot {
             snapshot_id: self.id,
             statistics: StatisticsFile { snapshot_id: self.id, ..file.clone() },
         }));
-        self.drafts.keep(&self.files);
         Ok(Change::new(metadata, [branch], updates))
     }
 

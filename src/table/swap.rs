@@ -83,8 +83,7 @@ impl Swap<'_> {
                 return Ok(prepared.swapped);
             }
             manifests.retain(|manifest| !prepared.replaced.contains(&manifest.path));
-            let change = prepared.snapshot.finish(&base, self.branch, manifests, job.clock.now_ms()).await?;
-            if commit.send(&base, &change).await? {
+            if prepared.snapshot.send(&mut commit, &base, self.branch, manifests).await? {
                 return Ok(prepared.swapped);
             }
             last = Some(prepared);

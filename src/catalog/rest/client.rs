@@ -16,6 +16,7 @@ use crate::config::{Properties, SourceConfig};
 use crate::error::{Context, Error, Kind, Result, err};
 use crate::sync::lock;
 
+const DELEGATION: &str = "x-iceberg-access-delegation";
 const READ_RETRIES: u32 = 3;
 const FIRST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
@@ -27,6 +28,35 @@ pub struct Client {
     http: reqwest::Client,
     headers: Mutex<HeaderMap>,
     auth: Auth,
+}
+
+/// Whether the catalog is asked for keys to a table's files. It may refuse those, and still show the table.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keys {
+    Wanted,
+    Unwanted,
+}
+
+#[derive(Clone)]
+struct Request<'a> {
+    method: Method,
+    url: &'a str,
+    body: Bytes,
+    /// In place of the catalog's own.
+    token: Option<&'a str>,
+    keys: Keys,
+}
+
+impl<'a> Request<'a> {
+    fn new(method: Method, url: &'a str, body: Option<&Json>) -> Self {
+        Self {
+            method,
+            url,
+            body: body.map(Json::to_string).unwrap_or_default().into(),
+            token: None,
+            keys: Keys::Wanted,
+        }
+    }
 }
 
 struct Reply {
@@ -48,7 +78,7 @@ pub fn transport_error(error: reqwest::Error) -> Error {
 /// The `header.*` properties, over the headers that every request has.
 fn headers(properties: &Properties) -> Result<HeaderMap> {
     let mut headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("application/json"))]);
-    headers.insert("x-iceberg-access-delegation", HeaderValue::from_static("vended-credentials"));
+    headers.insert(DELEGATION, HeaderValue::from_static("vended-credentials"));
     for (key, value) in properties {
         if let Some(name) = key.strip_prefix("header.") {
             let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
@@ -78,8 +108,11 @@ impl Client {
         Ok(())
     }
 
-    async fn send_once(&self, method: Method, url: &str, body: Bytes, token: Option<&str>) -> Result<Reply, Failure> {
-        let headers = lock(&self.headers).clone();
+    async fn send_once(&self, Request { method, url, body, token, keys }: Request<'_>) -> Result<Reply, Failure> {
+        let mut headers = lock(&self.headers).clone();
+        if keys == Keys::Unwanted {
+            headers.remove(DELEGATION);
+        }
         let request =
             self.http.request(method, url).headers(headers).header(CONTENT_TYPE, "application/json").body(body).build();
         let mut request = request.map_err(|error| Failure::NotSent(transport_error(error)))?;
@@ -97,18 +130,18 @@ impl Client {
     }
 
     /// A request whose token was refused has done nothing, so it is repeated with a new token.
-    async fn send(&self, method: Method, url: &str, body: Bytes, token: Option<&str>) -> Result<Reply, Failure> {
-        let reply = self.send_once(method.clone(), url, body.clone(), token).await?;
+    async fn send(&self, request: Request<'_>) -> Result<Reply, Failure> {
+        let reply = self.send_once(request.clone()).await?;
         if matches!(reply.status.as_u16(), 401 | 419) && self.auth.forget_token().await {
-            return self.send_once(method, url, body, None).await;
+            return self.send_once(Request { token: None, ..request }).await;
         }
         Ok(reply)
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<T> {
+    pub async fn get<T: DeserializeOwned>(&self, url: &str, keys: Keys) -> Result<T> {
         let mut attempt = 0;
         loop {
-            let (error, wait) = match self.send(Method::GET, url, Bytes::new(), None).await {
+            let (error, wait) = match self.send(Request { keys, ..Request::new(Method::GET, url, None) }).await {
                 Ok(reply) if reply.status.is_success() => {
                     return serde_json::from_slice(&reply.body).context(|| "the catalog's reply is not valid");
                 }
@@ -128,7 +161,7 @@ impl Client {
 
     /// A request that creates or removes something. It is sent once.
     pub async fn change(&self, method: Method, url: &str, body: Option<Json>) -> Result<()> {
-        match self.send(method, url, body.map(|body| body.to_string()).unwrap_or_default().into(), None).await {
+        match self.send(Request::new(method, url, body.as_ref())).await {
             Ok(reply) if reply.status.is_success() => Ok(()),
             Ok(reply) => Err(self.error(&reply)),
             Err(Failure::NotSent(error) | Failure::NoReply(error)) => Err(error),
@@ -137,7 +170,7 @@ impl Client {
 
     /// `token` is the table's own, if the catalog gave it one.
     pub async fn commit(&self, url: &str, body: &Json, token: Option<&str>) -> CommitOutcome {
-        match self.send(Method::POST, url, body.to_string().into(), token).await {
+        match self.send(Request { token, ..Request::new(Method::POST, url, Some(body)) }).await {
             Ok(reply) => match reply.status.as_u16() {
                 200..=299 => CommitOutcome::Committed,
                 409 | 429 => CommitOutcome::Conflicted(self.error(&reply)),

@@ -5,6 +5,7 @@ mod client;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -15,8 +16,8 @@ use serde_json::{Value as Json, json};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use self::client::Client;
-use super::{Base, Catalog, CommitOutcome, Footprint, LOADS_AT_ONCE, Stored, TableName};
+use self::client::{Client, Keys};
+use super::{Base, Catalog, CommitOutcome, Footprint, LOADS_AT_ONCE, NESSIE_MARKS, Stored, TableName};
 use crate::config::{Properties, SourceConfig};
 use crate::error::{Context, Kind, Result, err};
 use crate::format::update::Change;
@@ -24,6 +25,7 @@ use crate::storage::{Storage, overlay};
 use crate::sync::lock;
 
 const DEFAULT_SEPARATOR: &str = "%1F";
+const COMMIT_ENDPOINT: &str = "POST /v1/{prefix}/namespaces/{namespace}/tables/{table}";
 
 pub struct RestCatalog {
     config: SourceConfig,
@@ -31,6 +33,7 @@ pub struct RestCatalog {
     service: OnceCell<Service>,
     /// The tokens that the catalog has given for single tables.
     table_tokens: Mutex<HashMap<TableName, String>>,
+    is_nessie: AtomicBool,
 }
 
 /// The user's settings, merged with the server's.
@@ -41,6 +44,7 @@ struct Service {
     separator: String,
     properties: Properties,
     storage: Storage,
+    takes_commits: bool,
 }
 
 #[derive(Deserialize)]
@@ -92,6 +96,7 @@ impl RestCatalog {
             client: Client::new(config)?,
             service: OnceCell::new(),
             table_tokens: Mutex::default(),
+            is_nessie: AtomicBool::new(false),
         })
     }
 
@@ -100,22 +105,27 @@ impl RestCatalog {
         struct ServerConfig {
             defaults: Option<Properties>,
             overrides: Option<Properties>,
+            /// An old server lists none, and has them all.
+            endpoints: Option<Vec<String>>,
         }
         let configure = || async {
             let uri = self.config.uri.trim_end_matches('/');
             let query = self.config.warehouse.as_ref().map(|warehouse| format!("?warehouse={}", escape(warehouse)));
             let server: ServerConfig =
-                self.client.get(&format!("{uri}/v1/config{}", query.unwrap_or_default())).await?;
+                self.client.get(&format!("{uri}/v1/config{}", query.unwrap_or_default()), Keys::Wanted).await?;
             let mut properties = server.defaults.unwrap_or_default();
             properties.extend(self.config.properties.clone());
             properties.extend(server.overrides.unwrap_or_default());
             self.client.configure(&properties)?;
+            self.note_nessie(&properties);
+            let endpoints = server.endpoints.unwrap_or_default();
             let uri = properties.get("uri").map_or(uri, |uri| uri.trim_end_matches('/'));
             let prefix = properties.get("prefix").map_or("", |prefix| prefix.trim_matches('/'));
             Result::<_>::Ok(Service {
                 root: format!("{uri}/v1/{prefix}").trim_end_matches('/').to_owned(),
                 separator: properties.get("namespace-separator").map_or(DEFAULT_SEPARATOR, String::as_str).to_owned(),
                 storage: Storage::new(properties.clone(), Vec::new()),
+                takes_commits: endpoints.is_empty() || endpoints.iter().any(|endpoint| endpoint == COMMIT_ENDPOINT),
                 properties,
             })
         };
@@ -132,11 +142,12 @@ impl RestCatalog {
         let size = size.map(|size| format!("&pageSize={}", escape(size))).unwrap_or_default();
         let (mut items, mut token, mut seen) = (Vec::new(), String::new(), HashSet::new());
         while seen.insert(token.clone()) {
-            let page: Json = match self.client.get(&format!("{url}pageToken={}{size}", escape(&token))).await {
-                // Whatever its status, a listing that breaks off must not pass for an empty one.
-                Err(error) if !token.is_empty() => return Err(err!(Service, "a listing broke off: {error}")),
-                page => page?,
-            };
+            let page: Json =
+                match self.client.get(&format!("{url}pageToken={}{size}", escape(&token)), Keys::Wanted).await {
+                    // Whatever its status, a listing that breaks off must not pass for an empty one.
+                    Err(error) if !token.is_empty() => return Err(err!(Service, "a listing broke off: {error}")),
+                    page => page?,
+                };
             items.extend(Option::<Vec<T>>::deserialize(&page[key])?.unwrap_or_default());
             match page["next-page-token"].as_str() {
                 None | Some("") => return Ok(items),
@@ -168,8 +179,12 @@ impl RestCatalog {
     }
 
     /// As the catalog gives it, even if its metadata would not load.
-    async fn fetch(&self, name: &TableName) -> Result<LoadResult> {
-        self.client.get(&self.service().await?.table_url(name)?).await
+    async fn fetch(&self, name: &TableName, keys: Keys) -> Result<LoadResult> {
+        self.client.get(&self.service().await?.table_url(name)?, keys).await
+    }
+
+    fn note_nessie(&self, properties: &Properties) {
+        self.is_nessie.fetch_or(properties.keys().any(|key| NESSIE_MARKS.contains(&key.as_str())), Ordering::Relaxed);
     }
 
     /// Posts to `action` in the namespace of the table `name`.
@@ -223,8 +238,9 @@ impl Catalog for RestCatalog {
     }
 
     async fn load(&self, name: &TableName) -> Result<Stored> {
-        let (service, table) = (self.service().await?, self.fetch(name).await?);
+        let (service, table) = (self.service().await?, self.fetch(name, Keys::Wanted).await?);
         let (config, vended) = (table.config.unwrap_or_default(), table.storage_credentials.unwrap_or_default());
+        self.note_nessie(&config);
         if config.get("scan-planning-mode").is_some_and(|mode| mode.eq_ignore_ascii_case("server")) {
             return Err(err!(Unsupported, "the catalog plans the scans of {name} itself, so its files are left alone"));
         }
@@ -256,9 +272,17 @@ impl Catalog for RestCatalog {
         }
     }
 
+    fn takes_commits(&self) -> bool {
+        self.service.get().is_none_or(|service| service.takes_commits)
+    }
+
+    fn is_nessie(&self) -> bool {
+        self.is_nessie.load(Ordering::Relaxed)
+    }
+
     async fn survey(&self) -> Result<Vec<Footprint>> {
         let footprint = |name: TableName| async move {
-            let table = match self.fetch(&name).await {
+            let table = match self.fetch(&name, Keys::Unwanted).await {
                 // It is gone, or not ours to see, or no Iceberg table.
                 Err(error) if matches!(error.kind, Kind::NoTable | Kind::NoFile | Kind::Denied | Kind::BadValue) => {
                     None

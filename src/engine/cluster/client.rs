@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use ballista_core::client::BallistaClient;
+use ballista_core::extension::BallistaConfigGrpcEndpoint;
 use ballista_core::serde::protobuf::execute_query_params::Query;
 use ballista_core::serde::protobuf::job_status::Status;
 use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
 use ballista_core::serde::protobuf::{
     CancelJobParams, ExecuteQueryParams, GetJobStatusParams, PartitionLocation, execute_query_result,
 };
-use ballista_core::utils::{GrpcClientConfig, create_grpc_client_connection};
+use ballista_core::utils::{GrpcClientConfig, create_grpc_client_endpoint};
 use datafusion_proto::physical_plan::AsExecutionPlan;
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -20,6 +21,7 @@ use tonic::transport::Channel;
 
 use super::ClusterUrl;
 use super::codec::{Codec, MESSAGE_BYTES, Packed};
+use super::guard::introduced;
 use super::task::{Answer, Task};
 use crate::engine::acquire;
 use crate::engine::write::GroupRewrite;
@@ -104,9 +106,11 @@ impl Cluster {
     async fn submit(&self, group: &GroupRewrite) -> Result<Submitted> {
         let connect = || async {
             let config = GrpcClientConfig { connect_timeout_seconds: CONNECT_SECONDS, ..Default::default() };
-            create_grpc_client_connection(self.url.http(), &config).await.map(Scheduler::new)
+            let endpoint = create_grpc_client_endpoint(self.url.http(), Some(&config)).map_err(unreachable)?;
+            let endpoint = introduced(endpoint).map_err(|error| err!(Config, "{error}"))?;
+            endpoint.connect().await.map(Scheduler::new).map_err(unreachable)
         };
-        let mut scheduler = self.scheduler.get_or_try_init(connect).await.map_err(unreachable)?.clone();
+        let mut scheduler = self.scheduler.get_or_try_init(connect).await?.clone();
         let (packed, mut plan) = (Packed::new(&Task::new(group))?, Vec::new());
         PhysicalPlanNode::try_from_physical_plan(RewriteExec::new(packed), &Codec::default())?.try_encode(&mut plan)?;
         let query = ExecuteQueryParams {
@@ -128,7 +132,8 @@ impl Cluster {
         let PartitionLocation { executor_meta, partition_id, file_id, is_sort_shuffle, .. } = location;
         let (executor, partition) = executor_meta.zip(partition_id).ok_or_else(|| lost("it has no place"))?;
         let (ClusterUrl { host, port }, partition) = (&self.url, partition.into());
-        let proxy = BallistaClient::try_new(host, *port, MESSAGE_BYTES as usize, false, None, 3, 200, 0, 0);
+        let introduce = Some(Arc::new(BallistaConfigGrpcEndpoint::new(Arc::new(introduced))));
+        let proxy = BallistaClient::try_new(host, *port, MESSAGE_BYTES as usize, false, introduce, 3, 200, 0, 0);
         let mut proxy = proxy.await.map_err(lost)?;
         let (id, host, port) = (&executor.id, &executor.host, executor.port as u16);
         let rows = proxy.fetch_partition_proxied(id, &partition, file_id, is_sort_shuffle, host, port, true);

@@ -1,18 +1,20 @@
 //! Ballista's executor, whose tasks are rewrites.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ballista_core::utils::{GrpcClientConfig, create_grpc_client_endpoint};
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
-use futures::FutureExt;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::ClusterUrl;
 use super::codec::{Codec, MESSAGE_BYTES};
+use super::guard::{Guard, introduced};
 use super::task::{Answer, Task};
 use crate::catalog::Sources;
 use crate::config::Config;
@@ -40,11 +42,27 @@ pub struct Settings {
     pub addresses: [SocketAddr; 2],
     /// None means one for each core.
     pub tasks: Option<usize>,
+    pub guard: Option<Guard>,
+}
+
+/// The address that the scheduler is told. For `0.0.0.0` it is the one from which this machine reaches the scheduler.
+fn public_address(listening: IpAddr, scheduler: &ClusterUrl) -> std::io::Result<IpAddr> {
+    if !listening.is_unspecified() {
+        return Ok(listening);
+    }
+    // Connecting such a socket sends nothing.
+    let route = UdpSocket::bind((listening, 0))?;
+    route.connect(format!("{}:{}", scheduler.host, scheduler.port))?;
+    Ok(route.local_addr()?.ip().to_canonical())
+}
+
+fn host_of(address: IpAddr) -> String {
+    if address.is_ipv6() { format!("[{address}]") } else { address.to_string() }
 }
 
 /// Ballista catches the signals that end `stop` too.
 pub async fn run(config: &Config, settings: Settings, stop: impl Future<Output = ()>) -> Result<()> {
-    let Settings { scheduler, addresses: [for_tasks, for_answers], tasks } = settings;
+    let Settings { scheduler, addresses: [for_tasks, for_answers], tasks, guard } = settings;
     let executor = Arc::new(Executor {
         sources: Sources::open(config)?,
         engine: Engine::for_config(config)?,
@@ -55,12 +73,19 @@ pub async fn run(config: &Config, settings: Settings, stop: impl Future<Output =
     remove_leftovers(&config.swap.dir);
     let answers =
         Folder::create(&config.swap.dir).context(|| format!("cannot write in {}", config.swap.dir.display()))?;
-    let host = if for_tasks.is_ipv6() { format!("[{}]", for_tasks.ip()) } else { for_tasks.ip().to_string() };
+    let public =
+        public_address(for_tasks.ip(), &scheduler).context(|| format!("cannot join the cluster at {scheduler}"))?;
+    // Ballista tells the scheduler the ports that it binds, so behind a guard it has the same ones at another address.
+    let mut hidden = [2, 3].into_iter().map(|last| IpAddr::from(Ipv4Addr::new(127, 0, 0, last)));
+    let private = hidden.find(|address| guard.is_some() && *address != public).unwrap_or(public);
+    let guards = guard.iter().flat_map(|guard| {
+        [for_tasks.port(), for_answers.port()].map(|port| guard.serve((public, port).into(), (private, port).into()))
+    });
+    let mut guards: FuturesUnordered<_> = guards.collect::<Result<_>>()?;
     let url = scheduler.http();
     let process = ExecutorProcessConfig {
-        // Without one, the scheduler answers to the address that it is called from.
-        external_host: Some(host.clone()).filter(|_| !for_tasks.ip().is_unspecified()),
-        bind_host: host,
+        external_host: Some(host_of(public)),
+        bind_host: host_of(private),
         grpc_port: for_tasks.port(),
         port: for_answers.port(),
         scheduler_host: scheduler.host.clone(),
@@ -73,13 +98,14 @@ pub async fn run(config: &Config, settings: Settings, stop: impl Future<Output =
         override_physical_codec: Some(Arc::new(Codec::of(executor.clone()))),
         // Ballista would report to the name that the scheduler gives itself, which may not resolve here.
         override_create_grpc_client_endpoint: Some(Arc::new(move |_| {
-            Ok(create_grpc_client_endpoint(url.clone(), Some(&GrpcClientConfig::default()))?)
+            introduced(create_grpc_client_endpoint(url.clone(), Some(&GrpcClientConfig::default()))?)
         })),
         ..Default::default()
     };
     let stop = stop.shared();
     let ended = tokio::select! {
         ended = start_executor_process(Arc::new(process)) => ended,
+        Some(error) = guards.next() => return Err(error),
         () = stop.clone().then(|()| tokio::time::sleep(GOODBYE)) => Ok(()),
     };
     executor.stopping.cancel();

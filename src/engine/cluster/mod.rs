@@ -11,6 +11,8 @@ mod codec;
 #[cfg(feature = "cluster")]
 pub mod executor;
 #[cfg(feature = "cluster")]
+pub mod guard;
+#[cfg(feature = "cluster")]
 pub mod scheduler;
 #[cfg(feature = "cluster")]
 mod task;

@@ -1,6 +1,6 @@
 //! Ballista's scheduler, which knows our plans, and a watch over it.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 
 use super::codec::{Codec, MESSAGE_BYTES};
+use super::guard::{Guard, introduced};
 use crate::error::{Error, Kind, Result};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
@@ -24,7 +25,16 @@ const KEPT_SECONDS: u64 = 300;
 type Server = SchedulerServer<LogicalPlanNode, PhysicalPlanNode>;
 
 /// An executor that is silent for `timeout` counts as lost.
-pub async fn run(address: SocketAddr, timeout: Duration) -> Result<()> {
+pub async fn run(address: SocketAddr, guard: Option<Guard>, timeout: Duration) -> Result<()> {
+    let Some(guard) = guard else { return run_ballista(address, timeout).await };
+    let private = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+    tokio::select! {
+        ended = run_ballista(private, timeout) => ended,
+        error = guard.serve(address, private)? => Err(error),
+    }
+}
+
+async fn run_ballista(address: SocketAddr, timeout: Duration) -> Result<()> {
     let config = SchedulerConfig {
         bind_port: address.port(),
         task_distribution: TaskDistributionPolicy::RoundRobin,
@@ -37,6 +47,7 @@ pub async fn run(address: SocketAddr, timeout: Duration) -> Result<()> {
         grpc_server_max_decoding_message_size: MESSAGE_BYTES,
         grpc_server_max_encoding_message_size: MESSAGE_BYTES,
         override_physical_codec: Some(Arc::new(Codec::default())),
+        override_create_grpc_client_endpoint: Some(Arc::new(introduced)),
         // A session is built for each job, and ours use none of DataFusion's functions.
         override_session_builder: Some(Arc::new(|config| Ok(SessionStateBuilder::new().with_config(config).build()))),
         ..Default::default()

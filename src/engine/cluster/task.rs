@@ -10,11 +10,11 @@ use serde_json::{Map, Value as Json};
 
 use crate::catalog::{Sources, Stored, TableName};
 use crate::engine::Engine;
-use crate::engine::scan::{NAME_MAPPING, Scan};
+use crate::engine::scan::Scan;
 use crate::engine::write::{Destination, GroupRewrite, Method, Rewrite};
 use crate::error::{Context, Result, err};
 use crate::format::manifest::{DataFile, Entry};
-use crate::format::metadata::Metadata;
+use crate::format::metadata::{Metadata, NAME_MAPPING};
 use crate::format::portable::{PortableFile, PortablePartition};
 use crate::table::delete::Drafts;
 use crate::table::{FileTask, Table};

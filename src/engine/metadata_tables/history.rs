@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, Int32Array, Int64Array, MapBuilder, StringArray, StringBuilder};
 
-use super::{Named, instants};
+use super::secrets::{PROPERTIES, SUMMARIES, shown};
+use super::{Named, Viewer, instants};
 use crate::error::Result;
 use crate::format::metadata::{MAIN, Metadata, RefKind};
 
-pub fn snapshots(metadata: &Metadata, zone: &str) -> Result<Named> {
-    let all = &metadata.snapshots;
+pub fn snapshots(metadata: &Metadata, viewer: Viewer) -> Result<Named> {
+    let (all, zone) = (&metadata.snapshots, viewer.time_zone);
     let mut summaries = MapBuilder::new(None, StringBuilder::new(), StringBuilder::new());
     for snapshot in all {
         for (key, value) in snapshot.summary.iter().filter(|(key, _)| *key != "operation") {
             summaries.keys().append_value(key);
-            summaries.values().append_value(value);
+            summaries.values().append_value(shown(SUMMARIES, key, value, viewer.is_admin));
         }
         summaries.append(true)?;
     }
@@ -56,17 +57,10 @@ pub fn refs(metadata: &Metadata) -> Named {
     ]
 }
 
-/// Some writers keep a store's keys among the properties, and every user can read this table.
-pub fn properties(metadata: &Metadata) -> Named {
-    let is_secret = |name: &str| {
-        let name = name.to_lowercase();
-        ["secret", "password", "token", "credential", "access-key", "account.key", "sse.key"]
-            .iter()
-            .any(|word| name.contains(word))
-    };
+pub fn properties(metadata: &Metadata, viewer: Viewer) -> Named {
     let all = &metadata.properties;
     vec![
         ("key", column!(StringArray, all, |(name, _)| name.as_str())),
-        ("value", column!(StringArray, all, |(name, value)| if is_secret(name) { "(hidden)" } else { value })),
+        ("value", column!(StringArray, all, |(name, value)| shown(PROPERTIES, name, value, viewer.is_admin))),
     ]
 }

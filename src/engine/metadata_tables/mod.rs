@@ -11,6 +11,8 @@ mod files;
 mod history;
 mod manifests;
 pub mod partitions;
+mod secrets;
+mod trash;
 
 use std::sync::Arc;
 
@@ -38,6 +40,16 @@ pub enum MetadataTable {
     DataFiles,
     DeleteFiles,
     Partitions,
+    Trash,
+}
+
+/// Who reads a metadata table.
+#[derive(Clone, Copy)]
+pub struct Viewer<'a> {
+    pub time_zone: &'a str,
+    pub is_admin: bool,
+    /// False where only the columns are wanted, so that no file need be read.
+    pub wants_rows: bool,
 }
 
 type Named = Vec<(&'static str, ArrayRef)>;
@@ -54,22 +66,23 @@ impl MetadataTable {
             "data_files" => Self::DataFiles,
             "delete_files" => Self::DeleteFiles,
             "partitions" => Self::Partitions,
+            "trash" => Self::Trash,
             _ => return None,
         })
     }
 
     /// The others describe the table as a whole.
     pub fn is_of_a_snapshot(self) -> bool {
-        !matches!(self, Self::Snapshots | Self::History | Self::Refs | Self::Properties)
+        !matches!(self, Self::Snapshots | Self::History | Self::Refs | Self::Properties | Self::Trash)
     }
 
     pub async fn provider(
         self,
         table: &Table,
         snapshot: Option<&Snapshot>,
-        zone: &str,
+        viewer: Viewer<'_>,
     ) -> Result<Arc<dyn TableProvider>> {
-        let metadata = &table.metadata;
+        let (metadata, zone, snapshot) = (&table.metadata, viewer.time_zone, snapshot.filter(|_| viewer.wants_rows));
         let listed = async {
             match snapshot {
                 Some(snapshot) => table.manifests(snapshot).await,
@@ -77,18 +90,22 @@ impl MetadataTable {
             }
         };
         let columns = match self {
-            Self::Snapshots => history::snapshots(metadata, zone)?,
+            Self::Snapshots => history::snapshots(metadata, viewer)?,
             Self::History => history::log(metadata, zone),
             Self::Refs => history::refs(metadata),
-            Self::Properties => history::properties(metadata),
+            Self::Properties => history::properties(metadata, viewer),
+            Self::Trash => trash::columns(table, viewer).await?,
             Self::Manifests => manifests::columns(metadata, &listed.await?)?,
             Self::Partitions => partitions::columns(metadata, &table.partitions(snapshot, false).await?, zone)?,
             Self::Files | Self::DataFiles | Self::DeleteFiles => {
                 let mut listed = listed.await?;
                 listed
                     .retain(|manifest| self == Self::Files || manifest.holds_deletes() == (self == Self::DeleteFiles));
-                let entries =
+                let mut entries: Vec<_> =
                     table.entries(listed, Detail::Metrics).map_ok(|(_, entries)| entries).try_concat().await?;
+                if !viewer.is_admin {
+                    entries.iter_mut().for_each(|entry| entry.file.key_metadata = None);
+                }
                 files::columns(metadata, &entries, zone)?
             }
         };

@@ -40,7 +40,7 @@ pub struct ChunkWriter {
     pages: Vec<CompressedPage>,
     pub size_bytes: usize,
     index: ColumnIndexBuilder,
-    /// The pages' bounds, as PLAIN values.
+    /// The least and the greatest value so far, as PLAIN values.
     bounds: Vec<u8>,
     nulls: usize,
     nans: usize,
@@ -66,6 +66,8 @@ impl ChunkWriter {
         match bounds {
             Some(bounds) => {
                 bounds.iter().for_each(|bound| T::put(*bound, &mut self.bounds));
+                let all = std::mem::take(&mut self.bounds);
+                T::bounds(T::each(&all)).into_iter().flatten().for_each(|bound| T::put(bound, &mut self.bounds));
                 let [min, max] = self.cut(bounds.each_ref().map(T::bytes));
                 self.index.append(false, min, max, page.nulls as i64);
             }

@@ -1,12 +1,10 @@
 //! Reading one flat column of many pieces into a sink.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use parquet::basic::{Compression, Encoding};
 use parquet::column::page::{Page, PageReader as _};
 use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::serialized_reader::SerializedPageReader;
 use zstd::zstd_safe::{DCtx, get_frame_content_size};
 
 use super::physical::with_type;
@@ -80,12 +78,8 @@ impl PageReader {
         fetched: &Fetched,
         sink: &mut impl Sink,
     ) -> Result<()> {
-        let (group, (start, length)) = (piece.row_group_rows(), chunk.byte_range());
-        let raw = ColumnChunkMetaData::builder(chunk.column_descr_ptr())
-            .set_compression(if is_zstd(chunk) { Compression::UNCOMPRESSED } else { chunk.compression() })
-            .set_data_page_offset(start.cast_signed())
-            .set_total_compressed_size(length.cast_signed());
-        let pages = SerializedPageReader::new(Arc::new(fetched.clone()), &raw.build()?, 0, None);
+        let group = piece.row_group_rows();
+        let pages = fetched.pages(chunk, if is_zstd(chunk) { Compression::UNCOMPRESSED } else { chunk.compression() });
         let (Ok(mut pages), true) = (pages, chunk.column_type() == T::TYPE) else { return Ok(()) };
 
         let Ok(Some(first)) = pages.get_next_page() else { return Ok(()) };

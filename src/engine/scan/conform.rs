@@ -4,20 +4,24 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt32Array, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, Scalar, StructArray, UInt32Array, new_null_array};
+use arrow::compute::kernels::cmp::distinct;
 use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
 use iceberg::spec::{Literal, MappedField, NameMapping, NestedField, NestedFieldRef, Type};
 
 use crate::engine::convert::field_id;
+use crate::engine::expr::relabel;
 use crate::error::{Result, err};
-use crate::format::manifest::Entry;
+use crate::format::manifest::{Content, Entry};
 use crate::format::partition::PartitionSpec;
-use crate::format::value::{self, Value, strict_cast};
+use crate::format::value::{self, Value};
 
 /// The field ids of a column as a file has it. The children stand as in [`children`].
 #[derive(Debug)]
 pub struct Stored {
     pub id: Option<i32>,
+    /// Its name, and the id that the name mapping gives that name in another letter case.
+    near: Option<(String, i32)>,
     pub children: Vec<Stored>,
 }
 
@@ -57,6 +61,7 @@ impl Stored {
         let is_struct = matches!(field.data_type(), DataType::Struct(_)) && children(field).iter().any(has_ids);
         Ok(Self {
             id,
+            near: None,
             children: children(field).iter().map(|child| Self::by_id(child, is_struct)).collect::<Result<_>>()?,
         })
     }
@@ -70,7 +75,14 @@ impl Stored {
             (DataType::Map(..), _) => Self::by_name(child, "value", &inner),
             _ => Self::by_name(child, child.name(), &inner),
         };
+        let is_near =
+            |mapped: &&&MappedField| mapped.names().iter().any(|known| known.to_lowercase() == name.to_lowercase());
         Self {
+            near: known
+                .iter()
+                .find(is_near)
+                .filter(|_| mapped.is_none())
+                .and_then(|near| Some((name.to_owned(), near.field_id()?))),
             id: mapped.and_then(|mapped| mapped.field_id()),
             children: children(field).iter().enumerate().map(child).collect(),
         }
@@ -81,10 +93,33 @@ impl Stored {
     }
 }
 
+/// Trino reads a column whose name differs from the mapping's only in its letter case, and Spark reads NULLs.
+pub fn check_names(stored: &[Stored], fields: &[NestedFieldRef]) -> Result<()> {
+    for field in fields {
+        let Some(column) = stored.iter().find(|column| column.id == Some(field.id)) else {
+            match stored.iter().filter_map(|column| column.near.as_ref()).find(|(_, id)| *id == field.id) {
+                Some((name, _)) => {
+                    return Err(err!(Unsupported, "only some engines read its column \"{name}\" as \"{}\"", field.name)
+                        .hint("Add that spelling to schema.name-mapping.default."));
+                }
+                None => continue,
+            }
+        };
+        match &*field.field_type {
+            Type::Struct(members) => check_names(&column.children, members.fields())?,
+            Type::List(list) => check_names(&column.children, std::slice::from_ref(&list.element_field))?,
+            Type::Map(map) => check_names(&column.children, &[map.key_field.clone(), map.value_field.clone()])?,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
 /// The file whose columns are being conformed.
 pub struct Origin<'a> {
     pub entry: &'a Entry,
     pub spec: &'a PartitionSpec,
+    pub rewrites: bool,
 }
 
 impl Origin<'_> {
@@ -104,11 +139,31 @@ impl Origin<'_> {
         }
     }
 
+    /// Spark and Trino read an identity partition's value from the manifest, and other engines from the file.
     pub fn conform(&self, array: &ArrayRef, stored: &Stored, field: &NestedField, of: &DataType) -> Result<ArrayRef> {
+        let own = self.as_stored(array, stored, field, of)?;
+        if self.entry.file.content() != Content::Data
+            || self.spec.identity(&self.entry.file.partition, field.id).is_none()
+        {
+            return Ok(own);
+        }
+        match distinct(&own, &Scalar::new(self.absent(field, of, 1)?))?.true_count() {
+            0 => Ok(own),
+            _ if self.rewrites => Err(err!(
+                Unsupported,
+                "its column \"{}\" holds another value than the partition that it is listed under",
+                field.name
+            )),
+            _ => self.absent(field, of, own.len()),
+        }
+    }
+
+    fn as_stored(&self, array: &ArrayRef, stored: &Stored, field: &NestedField, of: &DataType) -> Result<ArrayRef> {
         Ok(match (&*field.field_type, of, stored.children.as_slice()) {
             _ if array.data_type().is_null() => new_null_array(of, array.len()),
             (Type::Primitive(_), _, _) if array.data_type() == of => array.clone(),
-            (Type::Primitive(_), _, _) if is_lossless(array.data_type(), of) => strict_cast(array, of)?,
+            (Type::Primitive(_), _, _) if is_lossless(array.data_type(), of) => relabel(array, of)
+                .map_err(|error| err!(Unsupported, "its column \"{}\" cannot be read: {error}", field.name))?,
             (Type::Struct(wanted), DataType::Struct(fields), inner) if inner.iter().any(|child| child.id.is_some()) => {
                 let array = array.as_struct_opt().ok_or_else(|| mismatch(array, field))?;
                 Arc::new(self.conform_struct(array, inner, wanted.fields(), fields)?)

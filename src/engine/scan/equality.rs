@@ -52,7 +52,7 @@ pub async fn resolve(
 }
 
 async fn build(scan: &Scan, key: &Arc<Key>, files: Vec<ScanFile>) -> Result<DeletedKeys> {
-    let expected = files.iter().map(|file| file.entry.file.records).sum();
+    let expected = files.iter().map(|file| file.entry.file.records).fold(0, u64::saturating_add);
     let (limit_bytes, space) =
         (scan.engine.share_bytes.min(scan.engine.swap.settings.memory_bytes()), Space::new(&scan.engine.swap));
     let keys = Arc::new(Mutex::new(DeletedKeys::new(expected, limit_bytes, &space)));

@@ -4,11 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
+use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use parquet::file::FOOTER_SIZE;
-use parquet::file::metadata::FooterTail;
+use parquet::file::metadata::{ColumnChunkMetaData, FooterTail};
 use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::conform::check_names;
 use super::footer::{Footer, damaged};
 use super::{Scan, ScanFile};
 use crate::error::{Context, Error, Result, err};
@@ -26,6 +29,16 @@ pub struct Fetched {
 }
 
 impl Fetched {
+    /// A chunk's pages, each checked against its CRC if it has one. They are inflated by `compression`.
+    pub fn pages(&self, chunk: &ColumnChunkMetaData, compression: Compression) -> Result<SerializedPageReader<Self>> {
+        let (start, length) = chunk.byte_range();
+        let plain = ColumnChunkMetaData::builder(chunk.column_descr_ptr())
+            .set_compression(compression)
+            .set_data_page_offset(start.cast_signed())
+            .set_total_compressed_size(length.cast_signed());
+        Ok(SerializedPageReader::new(Arc::new(self.clone()), &plain.build()?, 0, None)?)
+    }
+
     fn rest_of_part(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
         let holding = self.parts.iter().find_map(|(offset, part)| {
             let skip = usize::try_from(start.checked_sub(*offset)?).ok()?;
@@ -65,6 +78,8 @@ pub struct OpenFile {
     pub scan: Arc<Scan>,
     pub file: ScanFile,
     pub footer: Footer,
+    /// By the store, where the manifest has it wrong.
+    size_bytes: u64,
     whole: Option<Fetched>,
 }
 
@@ -83,7 +98,20 @@ fn cut_short(file: &DataFile) -> Error {
 
 impl OpenFile {
     pub async fn open(scan: Arc<Scan>, file: ScanFile) -> Result<Arc<Self>> {
-        let (location, size_bytes, storage) = (file.location()?, file.entry.file.size_bytes, &scan.table.storage);
+        let listed_bytes = file.entry.file.size_bytes;
+        match Self::of_size(scan.clone(), file.clone(), listed_bytes).await {
+            Err(error) if listed_bytes > WHOLE_FILE_BYTES => {
+                match scan.table.storage.size_of(&file.location()?).await {
+                    Ok(Some(size_bytes)) if size_bytes != listed_bytes => Self::of_size(scan, file, size_bytes).await,
+                    _ => Err(error),
+                }
+            }
+            opened => opened,
+        }
+    }
+
+    async fn of_size(scan: Arc<Scan>, file: ScanFile, size_bytes: u64) -> Result<Arc<Self>> {
+        let (location, storage) = (file.location()?, &scan.table.storage);
         if size_bytes <= WHOLE_FILE_BYTES {
             let whole = storage.read(&location).await?;
             return Self::of_whole(scan, file, whole);
@@ -93,18 +121,28 @@ impl OpenFile {
         if footer_bytes > FOOTER_GUESS_BYTES {
             tail = storage.read_range(&location, size_bytes.saturating_sub(footer_bytes)..size_bytes).await?;
         }
-        Self::of_tail(scan, file, &tail, None)
+        Self::of_tail(scan, file, &tail, size_bytes, None)
     }
 
     pub(super) fn of_whole(scan: Arc<Scan>, file: ScanFile, whole: Bytes) -> Result<Arc<Self>> {
-        Self::of_tail(scan, file, &whole, Some(whole.clone().into()))
+        Self::of_tail(scan, file, &whole, whole.len() as u64, Some(whole.clone().into()))
     }
 
-    fn of_tail(scan: Arc<Scan>, file: ScanFile, tail: &[u8], whole: Option<Fetched>) -> Result<Arc<Self>> {
+    fn of_tail(
+        scan: Arc<Scan>,
+        file: ScanFile,
+        tail: &[u8],
+        size_bytes: u64,
+        whole: Option<Fetched>,
+    ) -> Result<Arc<Self>> {
         let described = &file.entry.file;
         let start = tail.len().checked_sub(footer_bytes(tail, described)?).ok_or_else(|| cut_short(described))?;
         let footer = scan.footers.decode(&tail[start..tail.len() - FOOTER_SIZE], described)?;
-        Ok(Arc::new(Self { scan, file, footer, whole }))
+        if scan.rewrites {
+            check_names(&footer.shape.columns, scan.table.metadata.current_schema().columns()?)
+                .context(|| &described.path)?;
+        }
+        Ok(Arc::new(Self { scan, file, footer, size_bytes, whole }))
     }
 
     pub fn path(&self) -> &str {
@@ -115,7 +153,7 @@ impl OpenFile {
         if let Some(whole) = &self.whole {
             return Ok(whole.clone());
         }
-        let size_bytes = self.file.entry.file.size_bytes;
+        let size_bytes = self.size_bytes;
         if ranges.iter().any(|range| range.end > size_bytes) {
             return Err(err!(Corrupt, "the footer of {} points past its end", self.path()));
         }

@@ -72,7 +72,9 @@ impl Footers {
             options.set_column_stats_policy(ParquetStatisticsPolicy::SkipAll);
             options.set_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
         }
-        let metadata = ParquetMetaDataReader::decode_metadata_with_options(encoded, Some(&options));
+        let decode = |encoded: &[u8]| ParquetMetaDataReader::decode_metadata_with_options(encoded, Some(&options));
+        let metadata =
+            decode(encoded).or_else(|error| decode(&super::dremio::without_page_lists(encoded).ok_or(error)?));
         let metadata = metadata.context(|| damaged(file))?;
         let metadata = check(&metadata, file).and_then(|()| without_zero_offsets(metadata)).context(|| &file.path)?;
         Ok(Footer { metadata: Arc::new(metadata), shape, for_arrow: OnceLock::new() })
@@ -131,7 +133,7 @@ fn chunks_of(footer: &ParquetMetaData) -> impl Iterator<Item = &ColumnChunkMetaD
 
 fn check(footer: &ParquetMetaData, file: &DataFile) -> Result<()> {
     let rows: i128 = footer.row_groups().iter().map(|group| i128::from(group.num_rows())).sum();
-    if rows != i128::from(file.records) {
+    if file.has_row_count() && rows != i128::from(file.records) {
         return Err(err!(Corrupt, "it holds {rows} rows, and its manifest says {}", file.records));
     }
     if chunks_of(footer).any(|chunk| {

@@ -5,11 +5,13 @@
 
 mod conform;
 mod deletes;
+mod dremio;
 mod equality;
 mod file;
 mod footer;
 mod keys;
 mod piece;
+mod width;
 
 use std::sync::Arc;
 
@@ -24,14 +26,15 @@ pub use footer::is_large;
 pub use piece::Piece;
 
 use self::footer::Footers;
+use super::swap::size_of_rows;
 use super::{Engine, Rows};
 use crate::error::{Context, Result, err};
 use crate::format::manifest::{DELETE_PATH_ID, DELETE_POSITION_ID, Entry};
+use crate::format::metadata::NAME_MAPPING;
 use crate::storage::Location;
 use crate::sync::spawn;
 use crate::table::Table;
 
-pub(super) const NAME_MAPPING: &str = "schema.name-mapping.default";
 /// Files are opened ahead of their use, up to about this many bytes or this many files.
 const AHEAD_BYTES: u64 = 64 << 20;
 const AHEAD_FILES: u64 = 64;
@@ -41,6 +44,7 @@ const STREAM_AHEAD_BYTES: u64 = 16 << 20;
 const LOT_BYTES: u64 = 4 << 20;
 const LOT_VALUES: u64 = 2 << 20;
 const LOT_FILES: u64 = 64;
+const LOT_DECODED_BYTES: usize = 32 << 20;
 
 /// A file, and the positions of its deleted rows.
 #[derive(Debug, Clone)]
@@ -102,6 +106,8 @@ pub struct Scan {
     pub engine: Engine,
     pub table: Table,
     footers: Arc<Footers>,
+    /// It refuses a file that readers disagree on, since a rewrite would settle the matter for good.
+    rewrites: bool,
 }
 
 impl Scan {
@@ -109,7 +115,11 @@ impl Scan {
         let mapping = table.metadata.properties.get(NAME_MAPPING).map(|json| serde_json::from_str(json));
         let footers =
             Arc::new(Footers::new(mapping.transpose().context(|| format!("the table property {NAME_MAPPING}"))?));
-        Ok(Self { engine: engine.for_table(&table.metadata)?, table: table.clone(), footers })
+        Ok(Self { engine: engine.for_table(&table.metadata)?, table: table.clone(), footers, rewrites: false })
+    }
+
+    pub fn for_rewrite(self) -> Self {
+        Self { rewrites: true, ..self }
     }
 
     /// Opens the files in order.
@@ -152,12 +162,27 @@ impl Scan {
             .boxed()
     }
 
-    /// All rows, in order. Files that are small enough to be held decoded are decoded on all cores.
+    /// All rows, in order. Small files are decoded on all cores, as far as there is room to hold their rows.
     pub fn all_rows(&self, files: Vec<ScanFile>, columns: &Columns) -> Rows {
-        match files_a_lot(&files, columns) {
-            0 => self.rows(files, columns, |_| true),
-            _ => flatten(self.map(files, columns, |_, batches| batches.collect())),
+        if files_a_lot(&files, columns) == 0 {
+            return self.rows(files, columns, |_| true);
         }
+        let read = columns.clone();
+        let decode = move |lot: Lot| {
+            let read = read.clone();
+            let mut rest = lot.into_iter().flat_map(move |(piece, fetched)| {
+                piece.read(fetched, &read).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+            });
+            let (mut decoded, mut bytes) = (Vec::new(), 0);
+            while bytes < LOT_DECODED_BYTES
+                && let Some(batch) = rest.next().transpose()?
+            {
+                bytes += size_of_rows(&batch);
+                decoded.push(Ok(batch));
+            }
+            Ok(stream::iter(decoded.into_iter().chain(rest)))
+        };
+        self.map_lots(files, columns, decode).try_flatten().boxed()
     }
 
     /// Decodes row groups on all cores. `work` gets a row group and its batches, and the results come in order.

@@ -12,7 +12,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
 use super::conform::Origin;
-use super::{Columns, Fetched, OpenFile};
+use super::{Columns, Fetched, OpenFile, width};
 use crate::error::{Context, Result, err};
 use crate::format::schema::{LAST_UPDATED_ID, ROW_ID};
 
@@ -86,12 +86,15 @@ impl Piece {
             .collect()
     }
 
-    /// Where the wanted columns lie in the file.
-    pub fn ranges(&self, columns: &Columns) -> Vec<Range<u64>> {
+    fn chunks(&self, columns: &Columns) -> impl Iterator<Item = &ColumnChunkMetaData> {
         let (roots, schema) = (self.roots(columns), &self.file.footer.shape.descriptor);
         let chunks = self.metadata().columns().iter().enumerate();
-        let wanted = chunks.filter(|(leaf, _)| roots.contains(&schema.get_column_root_idx(*leaf)));
-        wanted.map(|(_, chunk)| chunk.byte_range()).map(|(start, length)| start..start + length).collect()
+        chunks.filter(move |(leaf, _)| roots.contains(&schema.get_column_root_idx(*leaf))).map(|(_, chunk)| chunk)
+    }
+
+    /// Where the wanted columns lie in the file.
+    pub fn ranges(&self, columns: &Columns) -> Vec<Range<u64>> {
+        self.chunks(columns).map(ColumnChunkMetaData::byte_range).map(|(start, length)| start..start + length).collect()
     }
 
     pub async fn fetch(&self, columns: &Columns) -> Result<Fetched> {
@@ -114,7 +117,9 @@ impl Piece {
     /// The rows that are not deleted.
     pub fn read(&self, fetched: Fetched, columns: &Columns) -> Result<Batches> {
         let roots = self.roots(columns);
-        let row_bytes = (self.metadata().total_byte_size() / self.metadata().num_rows()).unsigned_abs().max(1);
+        let rows = self.metadata().num_rows().unsigned_abs();
+        let widths = self.chunks(columns).map(|chunk| width::row_bytes(chunk, rows, BATCH_ROWS as u64, &fetched));
+        let row_bytes = widths.fold(1, u64::saturating_add);
         let footer = self.file.footer.for_arrow().context(|| self.file.path())?;
         let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(fetched, footer)
             .with_projection(ProjectionMask::roots(&self.file.footer.shape.descriptor, roots.iter().copied()))
@@ -143,7 +148,11 @@ impl Piece {
 
     fn conform(&self, batch: &RecordBatch, roots: &[usize], columns: &Columns, start: u64) -> Result<RecordBatch> {
         let (entry, rows) = (&*self.file.file.entry, batch.num_rows());
-        let origin = Origin { entry, spec: self.file.scan.table.metadata.spec(entry.spec_id)? };
+        let origin = Origin {
+            entry,
+            spec: self.file.scan.table.metadata.spec(entry.spec_id)?,
+            rewrites: self.file.scan.rewrites,
+        };
         let mut arrays = Vec::with_capacity(columns.fields.len());
         for (field, arrow) in columns.fields.iter().zip(columns.schema.fields()) {
             let mut stored = roots.iter().map(|root| &self.file.footer.shape.columns[*root]).zip(batch.columns());

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use tempfile::{TempDir, TempPath};
 
@@ -14,6 +14,14 @@ use crate::error::{Context, Result, err};
 use crate::sync::lock;
 
 const FOLDER_PREFIX: &str = "icewright-swap-";
+
+/// A quarter of the files that the system lets the process open. Sockets and data files need the rest.
+static MOST_OPEN: LazyLock<u64> = LazyLock::new(|| {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: the call only writes to `limit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) };
+    limit.rlim_cur / 4
+});
 
 /// What the whole process is using.
 #[derive(Debug, Default)]
@@ -167,7 +175,8 @@ impl SwapFile {
         };
         let open = || OpenOptions::new().read(true).write(true).create(true).truncate(false).open(&*path);
         let (Swap { settings, usage, .. }, most_open) = (&self.space.swap, &self.space.most_open);
-        let has_room = |open: u64| Some(open + 1).filter(|open| *open < settings.max_open_files.get().into());
+        let has_room =
+            |open: u64| Some(open + 1).filter(|open| *open < u64::from(settings.max_open_files.get()).min(*MOST_OPEN));
         let place = usage.open_files.fetch_update(Relaxed, Relaxed, has_room);
         most_open.fetch_max(place.unwrap_or_else(|open| open) + 1, Relaxed);
         if place.is_err() {

@@ -17,6 +17,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::run::Run;
 use super::{Budget, Space, size_of_rows};
 use crate::engine::Rows;
+use crate::engine::guard::paced;
 use crate::error::Result;
 use crate::sync::lock;
 
@@ -100,8 +101,9 @@ impl Grace {
         // Where one bucket took every row, they most likely have one key, and no hash would part them.
         let splits = if buckets.iter().filter(|runs| runs[0].rows > 0).count() == 1 { MOST_SPLITS } else { splits + 1 };
         buckets.retain(|runs| runs.iter().any(|run| run.rows > 0));
+        let read = |(index, run): (usize, Run)| if index == 0 { run.read() } else { paced(run.read()) };
         Ok(stream::iter(buckets)
-            .flat_map(move |runs| self.clone().run(runs.into_iter().map(Run::read).collect(), splits))
+            .flat_map(move |runs| self.clone().run(runs.into_iter().enumerate().map(read).collect(), splits))
             .boxed())
     }
 

@@ -53,6 +53,7 @@ impl GroupRewrite {
     }
 
     async fn run(self) -> Result<Vec<DataFile>> {
+        let _turn = acquire(&self.rewrite.scan.engine.file_groups).await?;
         let inputs = self.rewrite.resolve(&self.tasks).await?;
         let expected: u64 = inputs.iter().map(ScanFile::live_rows).sum();
         let files = match &self.to.partition {

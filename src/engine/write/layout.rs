@@ -52,13 +52,15 @@ impl Layout {
         let descriptor = SchemaDescriptor::new(root.clone());
         let properties = Arc::new(properties(metadata, &leaves, &descriptor)?);
         let template = SerializedFileWriter::new(std::io::sink(), root, properties.clone())?;
-        let limit = |name, default| Result::<_>::Ok(metadata.property(name)?.map_or(default, NonZeroU64::get));
-        let row_group_bytes = limit("write.parquet.row-group-size-bytes", 128 << 20)?;
+        let row_group_bytes =
+            metadata.property("write.parquet.row-group-size-bytes")?.map_or(128 << 20, NonZeroU64::get);
         Ok(Self {
             factory: ArrowRowGroupWriterFactory::new(&template, columns.schema.clone()),
             row_group_bytes: row_group_bytes.min(MAX_ROW_GROUP_BYTES),
             copied_row_group_bytes: row_group_bytes.saturating_add(row_group_bytes / 4),
-            row_group_rows: limit("write.parquet.row-group-limit", DEFAULT_ROW_GROUP_ROWS)?,
+            row_group_rows: metadata
+                .hint("write.parquet.row-group-limit")
+                .map_or(DEFAULT_ROW_GROUP_ROWS, NonZeroU64::get),
             merges_pages: true,
             columns,
             leaves,
@@ -80,11 +82,13 @@ fn properties(metadata: &Metadata, leaves: &[Leaf], descriptor: &SchemaDescripto
     let bloom_bytes = size("write.parquet.bloom-filter-max-bytes", 1 << 20)?;
     for (leaf, column) in leaves.iter().zip(descriptor.columns()) {
         let (path, of_column) = (column.path(), |name: &str| format!("write.parquet.{name}.column.{}", leaf.name));
-        if metadata.property(&of_column("stats-enabled"))? == Some(false) {
+        if metadata.flag(&of_column("stats-enabled")) == Some(false) {
             properties = properties.set_column_statistics_enabled(path.clone(), EnabledStatistics::None);
         }
-        if metadata.property(&of_column("bloom-filter-enabled"))? == Some(true) {
-            let fpp: f64 = metadata.property(&of_column("bloom-filter-fpp"))?.unwrap_or(0.01);
+        if metadata.flag(&of_column("bloom-filter-enabled")) == Some(true) {
+            // Java's doubles may end in a letter for their type.
+            let fpp = metadata.property::<String>(&of_column("bloom-filter-fpp"))?;
+            let fpp: f64 = fpp.map_or(0.01, |fpp| fpp.trim_end_matches(['d', 'f']).parse().unwrap_or(f64::NAN));
             if !(fpp > 0.0 && fpp < 1.0) {
                 return Err(err!(
                     BadValue,
@@ -104,12 +108,14 @@ fn properties(metadata: &Metadata, leaves: &[Leaf], descriptor: &SchemaDescripto
 }
 
 fn compression(metadata: &Metadata) -> Result<Compression> {
-    let level: Option<i32> = metadata.property("write.parquet.compression-level")?;
-    let unsigned = |default| level.map_or(default, i32::unsigned_abs);
+    // Java passes the level on to a codec as text, and Hadoop's gzip takes a name.
+    let level = |default, most| {
+        metadata.hint("write.parquet.compression-level").map_or(default, |level: i32| level.clamp(0, most))
+    };
     Ok(match metadata.property::<String>("write.parquet.compression-codec")?.as_deref() {
-        None | Some("zstd") => Compression::ZSTD(ZstdLevel::try_new(level.unwrap_or(3))?),
-        Some("gzip") => Compression::GZIP(GzipLevel::try_new(unsigned(6))?),
-        Some("brotli") => Compression::BROTLI(BrotliLevel::try_new(unsigned(1))?),
+        None | Some("zstd") => Compression::ZSTD(ZstdLevel::try_new(level(3, 22).max(1))?),
+        Some("gzip") => Compression::GZIP(GzipLevel::try_new(level(6, 9).unsigned_abs())?),
+        Some("brotli") => Compression::BROTLI(BrotliLevel::try_new(level(1, 11).unsigned_abs())?),
         Some("snappy") => Compression::SNAPPY,
         // Parquet has deprecated `lz4`, whose framing readers disagree on.
         Some("lz4" | "lz4_raw") => Compression::LZ4_RAW,

@@ -17,5 +17,5 @@ mod writer;
 
 pub use append::{append, write_file};
 pub use group::{Destination, GroupRewrite};
-pub use position_deletes::write_deletes;
+pub use position_deletes::{is_by_file, write_deletes};
 pub use rewrite::{Method, Rewrite};

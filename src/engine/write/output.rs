@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use object_store::PutPayloadMut;
 use parquet::arrow::arrow_writer::ArrowColumnChunk;
+use parquet::basic::LogicalType;
 use parquet::column::writer::ColumnCloseResult;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::statistics::{Statistics, ValueStatistics};
 use parquet::file::writer::SerializedFileWriter;
 
 use super::layout::Layout;
@@ -79,14 +82,32 @@ impl RowGroup {
         self.closed().map(|closed| closed.metadata.compressed_size().unsigned_abs()).sum()
     }
 
+    fn closed_mut(&mut self) -> impl Iterator<Item = &mut ColumnCloseResult> {
+        self.chunks.iter_mut().map(|chunk| match chunk {
+            Chunk::Encoded(chunk) => chunk.close_mut(),
+            Chunk::Copied(_, closed) => closed,
+        })
+    }
+
     pub fn drop_page_indexes(&mut self) {
-        for chunk in &mut self.chunks {
-            let closed = match chunk {
-                Chunk::Encoded(chunk) => chunk.close_mut(),
-                Chunk::Copied(_, closed) => closed,
-            };
-            (closed.column_index, closed.offset_index) = (None, None);
+        self.closed_mut().for_each(|closed| (closed.column_index, closed.offset_index) = (None, None));
+    }
+
+    /// Java skips a row group by these bounds too, in its own order of UUIDs.
+    fn widen_uuid_bounds(&mut self) -> Result<()> {
+        let is_uuid = |chunk: &ColumnChunkMetaData| chunk.column_descr().logical_type_ref() == Some(&LogicalType::Uuid);
+        for chunk in self.closed_mut().map(|closed| &mut closed.metadata).filter(|chunk| is_uuid(chunk)) {
+            let Some(known) = chunk.statistics() else { continue };
+            let bounds = known.min_bytes_opt().zip(known.max_bytes_opt());
+            let safe = bounds.and_then(|(min, max)| metrics::uuid_bounds(min, max));
+            if bounds != safe.as_ref().map(|(min, max)| (&min[..], &max[..])) {
+                let (min, max) = safe.map(|(min, max)| (min.into(), max.into())).unzip();
+                let widened = ValueStatistics::new(min, max, None, known.null_count_opt(), false);
+                let widened = Statistics::FixedLenByteArray(widened.with_min_is_exact(false).with_max_is_exact(false));
+                *chunk = chunk.clone().into_builder().set_statistics(widened).build()?;
+            }
         }
+        Ok(())
     }
 }
 
@@ -114,7 +135,8 @@ impl OutputFile {
         self.writer.bytes_written() as u64
     }
 
-    pub async fn append(&mut self, row_group: RowGroup) -> Result<()> {
+    pub async fn append(&mut self, mut row_group: RowGroup) -> Result<()> {
+        row_group.widen_uuid_bounds()?;
         self.rows += row_group.rows();
         match &mut self.nan_counts {
             Some(totals) => {

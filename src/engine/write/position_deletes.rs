@@ -11,6 +11,7 @@ use super::writer::{FileLimit, Output, Writer};
 use crate::engine::scan::{Columns, Scan, ScanFile};
 use crate::error::Result;
 use crate::format::manifest::{Content, DataFile};
+use crate::format::metadata::Metadata;
 use crate::format::metrics::Mode;
 use crate::format::{deletion_vector, puffin};
 use crate::storage::Location;
@@ -18,6 +19,11 @@ use crate::table::delete::Drafts;
 use crate::table::paths;
 
 const BATCH_ROWS: usize = 8192;
+
+/// Whether each data file gets a delete file of its own.
+pub fn is_by_file(metadata: &Metadata) -> Result<bool> {
+    Ok(metadata.property::<String>("write.delete.granularity")?.is_none_or(|unit| unit == "file"))
+}
 
 /// Delete files for `files`, which are of one partition and each have deleted rows.
 pub async fn write_deletes(
@@ -41,7 +47,7 @@ pub async fn write_deletes(
     layout.leaves.iter_mut().for_each(|leaf| leaf.mode = Mode::Truncate(usize::MAX));
     let (layout, limit) = (&Arc::new(layout), FileLimit { bytes: target_bytes, rows: u64::MAX });
     let writer = Writer { engine: &scan.engine, table, layout, drafts, spec_id: first.spec_id, limit };
-    let by_file = table.metadata.property::<String>("write.delete.granularity")?.is_none_or(|unit| unit == "file");
+    let by_file = is_by_file(&table.metadata)?;
     let mut output = Output::default();
     for file in &files {
         let mut positions = file.deleted.iter().map(u64::cast_signed);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::physical_plan::metrics::Count;
-use futures::StreamExt;
+use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +56,7 @@ impl Rewrite {
             spliced_row_groups: Count::new(),
             spills: Count::new(),
             space: Space::new(&scan.engine.swap),
-            scan,
+            scan: scan.for_rewrite(),
             target_file_bytes,
         })
     }
@@ -75,7 +75,7 @@ impl Rewrite {
         tasks.retain(|task| !task.deletes.is_empty());
         let resolved = match self.scan.resolve(&tasks).await {
             // Each group then finds out for itself which of its files to leave alone.
-            Err(error) if error.kind == Kind::Unsupported => return Ok(self.clone()),
+            Err(error) if error.kind == Kind::Unsupported || error.is_damage() => return Ok(self.clone()),
             resolved => resolved?,
         };
         self.spills.add(resolved.spilled.into());
@@ -98,17 +98,19 @@ impl Rewrite {
         Ok(resolved.files)
     }
 
-    /// Those of `tasks` whose columns cannot be read faithfully, each with the cause.
+    /// Those of `tasks` that are damaged, or whose columns cannot be read faithfully, each with the cause.
     pub async fn unreadable(&self, tasks: &[FileTask]) -> Result<Vec<(String, Error)>> {
         let mut found = Vec::new();
         for task in tasks {
             let file = vec![ScanFile::whole(task.entry.clone())];
-            let first_batch = self.scan.map(file, &self.layout.columns, |_, mut batches| batches.next().transpose());
-            match first_batch.into_future().await.0 {
-                Some(Err(error)) if error.kind == Kind::Unsupported => {
+            let read = self
+                .scan
+                .map(file, &self.layout.columns, |_, mut batches| batches.try_for_each(|batch| batch.map(drop)));
+            match read.try_collect::<()>().await {
+                Err(error) if error.kind == Kind::Unsupported || error.is_damage() => {
                     found.push((task.entry.file.path.clone(), error))
                 }
-                other => drop(other.transpose()?),
+                other => other?,
             }
         }
         Ok(found)

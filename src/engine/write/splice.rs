@@ -6,6 +6,7 @@
 use std::mem::discriminant;
 use std::ops::Range;
 
+use parquet::basic::Compression;
 use parquet::bloom_filter::Sbbf;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
@@ -94,6 +95,9 @@ pub async fn copy(layout: &Layout, piece: Piece) -> Result<RowGroup> {
 
     let mut chunks = Vec::new();
     for (leaf, (chunk, column)) in group.columns().iter().zip(layout.descriptor.columns()).enumerate() {
+        let check =
+            || bytes.pages(chunk, Compression::UNCOMPRESSED)?.try_for_each(|page| Result::<_>::Ok(page.map(drop)?));
+        check().context(|| file.path())?;
         let column_index = indexed.column_index().and_then(|groups| groups.first()?.get(leaf));
         let bloom_filter = chunk.bloom_filter_length().map(|_| Sbbf::read_from_column_chunk(chunk, &bytes));
         let closed = ColumnCloseResult {

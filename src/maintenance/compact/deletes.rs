@@ -7,10 +7,10 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 
 use super::MAX_ROUNDS;
-use super::rules::{Group, Options, PartitionKey, Rules, size_of};
+use super::rules::{Group, Options, PartitionKey, Rules, Selection, size_of};
 use crate::engine::FileFilter;
 use crate::engine::scan::Scan;
-use crate::engine::write::write_deletes;
+use crate::engine::write::{is_by_file, write_deletes};
 use crate::error::Result;
 use crate::format::manifest::{Content, Detail, Entry, FileKey};
 use crate::format::manifest_list::ManifestFile;
@@ -57,8 +57,7 @@ struct Plan {
 
 async fn plan(worker: &Worker, table: &Table, options: &Options) -> Result<Plan> {
     let metadata = &table.metadata;
-    let target_bytes = metadata.property("write.delete.target-file-size-bytes")?;
-    let rules = Rules::new(options, target_bytes.map_or(DEFAULT_TARGET_BYTES, std::num::NonZeroU64::get))?;
+    let rules = Rules::new(options, metadata.size_bytes("write.delete.target-file-size-bytes", DEFAULT_TARGET_BYTES)?)?;
     let (index, data) = table.split_deletes(table.head_manifests(MAIN).await?).await?;
     let positions = index.all().iter().filter(|delete| delete.file.content() == Content::PositionDeletes);
     let mut positions: Vec<Entry> = positions.map(|delete| (**delete).clone()).collect();
@@ -72,7 +71,7 @@ async fn plan(worker: &Worker, table: &Table, options: &Options) -> Result<Plan>
     for task in tasks.filter(|task| !all_vectors && rules.takes(task)) {
         partitions.entry((task.entry.spec_id, task.entry.file.partition.clone())).or_default().push(task);
     }
-    let why_idle = match seen > 0 && all_vectors {
+    let mut why_idle = match seen > 0 && all_vectors {
         true => "every position delete is already a deletion vector".to_owned(),
         false => rules.why_idle(NOUN, seen, partitions.values().map(Vec::len).sum()),
     };
@@ -80,7 +79,29 @@ async fn plan(worker: &Worker, table: &Table, options: &Options) -> Result<Plan>
     for (key, tasks) in partitions {
         groups.extend(rules.groups(tasks).into_iter().map(|tasks| Group { key: key.clone(), tasks }));
     }
+    if !groups.is_empty() && options.selection != Selection::All && metadata.format_version < 3 && is_by_file(metadata)?
+    {
+        let settled = settled(table, &index, data.clone()).await?;
+        groups.retain(|group| !group.tasks.iter().all(|task| settled.contains(&task.entry.file.key())));
+        "each data file already has its position deletes in one file".clone_into(&mut why_idle);
+    }
     Ok(Plan { groups, why_idle, target_bytes: rules.target_bytes, index, data })
+}
+
+/// The delete files that a rewrite would make again: each is for one live data file, and is its only one.
+async fn settled(table: &Table, index: &DeleteIndex, data: Vec<ManifestFile>) -> Result<HashSet<FileKey>> {
+    let (mut read, mut settled) = (table.entries(data, Detail::Files), HashSet::new());
+    while let Some((_, entries)) = read.try_next().await? {
+        for mut deletes in entries.iter().map(|entry| index.for_file(entry)) {
+            deletes.retain(|delete| delete.file.content() == Content::PositionDeletes);
+            if let [only] = &deletes[..]
+                && only.file.referenced_data_file.is_some()
+            {
+                settled.insert(only.file.key());
+            }
+        }
+    }
+    Ok(settled)
 }
 
 pub async fn forecast(worker: &Worker, table: &Table, options: &Options) -> Result<Forecast> {
@@ -171,7 +192,7 @@ async fn attempt(worker: &Worker, table: &Table, options: &Options, drafts: &Dra
         let delete_manifests = manifests.iter().filter(|manifest| manifest.holds_deletes()).cloned().collect();
         let replaced = job.or_cancel(snapshot.remove(&base, delete_manifests, &removed)).await?;
         manifests.retain(|manifest| !replaced.contains(&manifest.path));
-        if commit.send(&base, &snapshot.finish(&base, MAIN, manifests, job.clock.now_ms()).await?).await? {
+        if snapshot.send(&mut commit, &base, MAIN, manifests).await? {
             let bytes = |delete: &Entry| delete.file.content_bytes();
             return Ok(Some(Rewritten {
                 rewritten_files: inputs.len(),

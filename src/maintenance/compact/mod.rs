@@ -65,7 +65,7 @@ pub async fn run(worker: &Worker, table: &Table, options: &Options) -> Result<Co
         (tally.added_data_files, tally.failed_data_files) =
             (run.report.added_files as u64, run.report.left_alone.len() as u64);
     });
-    match outcome {
+    match outcome.and_then(|()| run.check_none_is_damaged()) {
         Ok(()) => Ok(run.report),
         Err(error) if run.report.is_idle() => Err(error),
         Err(error) => Err(error.within(format!("after {}", run.report))),
@@ -90,6 +90,16 @@ enum Rewritten {
 }
 
 impl Run<'_> {
+    /// A damaged file holds up no other, and is an error once those are done.
+    fn check_none_is_damaged(&self) -> Result<()> {
+        let damage = self
+            .report
+            .left_alone
+            .values()
+            .find(|cause| cause.is_damage() && self.options.max_failed_commits.is_none());
+        damage.map_or(Ok(()), |damage| Err(Error::new(damage.kind, self.report.shortfall().unwrap_or_default())))
+    }
+
     async fn rounds(&mut self, mut table: Table) -> Result<()> {
         let (job, mut rounds) = (&self.worker.job, 0);
         loop {
@@ -226,10 +236,12 @@ impl Run<'_> {
                 let outputs = files.into_iter().map(|file| Entry::added(spec_id, file, sequence)).collect();
                 Ok(Rewritten::Ready(key, Replacement { inputs: tasks, outputs, in_place }))
             }
-            Err(error) if error.kind == Kind::Unsupported => Ok(match rewrite.unreadable(&tasks).await? {
-                files if files.is_empty() => Rewritten::Failed(tasks, error),
-                files => Rewritten::Unreadable(key, files),
-            }),
+            Err(error) if error.kind == Kind::Unsupported || error.is_damage() => {
+                Ok(match rewrite.unreadable(&tasks).await? {
+                    files if files.is_empty() => Rewritten::Failed(tasks, error),
+                    files => Rewritten::Unreadable(key, files),
+                })
+            }
             Err(error) if self.options.max_failed_commits.is_some() => Ok(Rewritten::Failed(tasks, error)),
             Err(error) => Err(error),
         }

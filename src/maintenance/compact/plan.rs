@@ -44,6 +44,9 @@ pub struct Scope {
 
 fn check_rewritable(table: &Table, task: &FileTask) -> Result<()> {
     task.entry.file.check_readable()?;
+    if !task.entry.file.has_row_count() {
+        return Err(err!(Unsupported, "the manifest does not count the rows of {}", task.entry.file.path));
+    }
     task.deletes.iter().try_for_each(|delete| delete.file.check_readable())?;
     table.metadata.spec(task.entry.spec_id)?.typed_fields().map(drop)
 }

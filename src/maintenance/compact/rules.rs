@@ -117,7 +117,7 @@ pub fn size_of(tasks: &[FileTask]) -> u64 {
 
 /// It goes by rows, since a tiny file is mostly footer. Files of about one size may always join, so that none is stranded.
 fn leave_upper_tiers(tasks: &mut Vec<FileTask>) {
-    let rows = |task: &FileTask| task.entry.file.records;
+    let rows = |task: &FileTask| if task.entry.file.has_row_count() { task.entry.file.records } else { 0 };
     // A rewrite's output is older than its commit. In v1 both numbers are 0.
     let is_output = |entry: &Entry| entry.data_sequence < entry.file_sequence || entry.file_sequence == Some(0);
     tasks.sort_by_key(|task| std::cmp::Reverse(rows(task)));

@@ -6,6 +6,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use super::{Words, is_word, normal, parser};
 use crate::config::SwapConfig;
 use crate::error::{Result, err};
+use crate::session::settings::{DEFAULT_READ_ONLY, READ_ONLY};
 use crate::session::statement::{Change, CursorCommand, Statement};
 
 const DENODO_SWAP_DIR: &str = "com.denodo.vdb.engine.swap.swapmanager.swapdir";
@@ -24,8 +25,17 @@ pub fn parse(tokens: &[TokenWithSpan]) -> Result<Option<Statement>> {
         ["transaction", "isolation", "level"] => "transaction_isolation".to_owned(),
         words => words.concat(),
     };
+    let read_only = words.windows(2).rev().find_map(|pair| match pair {
+        ["read", "only"] => Some(true),
+        ["read", "write"] => Some(false),
+        _ => None,
+    });
+    let access_mode = |name: &str, local| match read_only {
+        Some(read_only) => Statement::Set { name: name.to_owned(), value: Some(read_only.to_string()), local },
+        None => Statement::Ignored("SET"),
+    };
     Ok(Some(match words[..] {
-        ["begin", ..] | ["start", "transaction", ..] => Statement::Begin,
+        ["begin", ..] | ["start", "transaction", ..] => Statement::Begin { read_only },
         [verb @ ("commit" | "end" | "rollback" | "abort")]
         | [verb @ ("commit" | "end" | "rollback" | "abort"), "work" | "transaction"] => {
             Statement::End { rollback: matches!(verb, "rollback" | "abort") }
@@ -38,7 +48,8 @@ pub fn parse(tokens: &[TokenWithSpan]) -> Result<Option<Statement>> {
             let mut name = parser(tokens[1..].to_vec());
             Statement::Use(name.name().and_then(|parts| name.end().map(|()| parts))?)
         }
-        ["set", "transaction", ..] | ["set", "session", "characteristics", ..] => Statement::Ignored("SET"),
+        ["set", "transaction", ..] | ["set", "local" | "session", "transaction", ..] => access_mode(READ_ONLY, true),
+        ["set", "session", "characteristics", ..] => access_mode(DEFAULT_READ_ONLY, false),
         ["alter", "system", "set" | "reset", ..] => match parse(&tokens[2..])? {
             Some(Statement::Set { name, value, .. }) => {
                 Statement::Change(Box::new(Change::AlterSystem { name, value }))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use datafusion::sql::sqlparser::ast::{self, Expr, SetExpr, TableObject, UnaryOperator, Value};
+use datafusion::sql::sqlparser::ast::{self, TableObject};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
@@ -109,22 +109,6 @@ fn insert(parser: &mut Parser) -> Result<Change> {
     else {
         return Err(unsupported());
     };
-    let (table, mut source) = (normal_parts(name), plain_query(source)?);
-    if let SetExpr::Values(values) = &mut *source.body {
-        values.rows.iter_mut().flat_map(|row| &mut row.content).for_each(keep_digits);
-    }
+    let (table, source) = (normal_parts(name), plain_query(source)?);
     Ok(Change::Insert { table, insert: Box::new(ast::Insert { source: Some(source), ..insert }) })
-}
-
-/// A number with a fraction is read as its column's type, from text. As a double first, it would lose digits.
-fn keep_digits(value: &mut Expr) {
-    let number = match &*value {
-        Expr::UnaryOp { op: UnaryOperator::Minus, expr } => expr,
-        other => other,
-    };
-    let is_exact = |digits: &str| digits.contains('.') && !digits.contains(['e', 'E']);
-    if matches!(number, Expr::Value(literal) if matches!(&literal.value, Value::Number(digits, _) if is_exact(digits)))
-    {
-        *value = super::text(&value);
-    }
 }

@@ -17,13 +17,21 @@ pub use types::DOC;
 
 use super::invocation::Invocation;
 use super::statement::Statement;
+use crate::engine::expr::parser;
 use crate::error::{Result, err};
 use crate::procedure::sql::check_words;
+use crate::sync::apart;
 
 const MAX_TEXT_BYTES: usize = 4 << 20;
 
 /// One statement of a script, not yet parsed.
+#[derive(Clone)]
 pub struct Unparsed(Vec<TokenWithSpan>);
+
+/// Every statement of a client's text.
+pub async fn parse_script(script: String) -> Result<Vec<Statement>> {
+    apart(async move { split(&script)?.into_iter().map(Unparsed::parse).collect() }).await
+}
 
 pub fn split(script: &str) -> Result<Vec<Unparsed>> {
     if script.len() > MAX_TEXT_BYTES {
@@ -92,10 +100,6 @@ impl Words for Parser<'_> {
             Ok(self.expected("the end of the statement", self.peek_token())?)
         }
     }
-}
-
-fn parser(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
-    Parser::new(&GenericDialect).with_tokens_with_locations(tokens)
 }
 
 impl Unparsed {

@@ -40,7 +40,7 @@ pub fn parse(parser: &mut Parser) -> Result<Option<Change>> {
         ("create", ..) if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) => {
             return Err(err!(BadValue, "a user's name has 1 to {MAX_NAME_BYTES} bytes and no control character"));
         }
-        ("create", Some(secret), _) => Change::CreateUser(User { name, secret, admin: admin == Some(true) }),
+        ("create", Some(secret), _) => Change::CreateUser(User::new(name, secret, admin == Some(true))),
         ("drop", None, None) => Change::AlterOrDropUser { name, change: UserChange::Drop, if_exists },
         ("alter", secret, _) if secret.is_some() || admin.is_some() => {
             Change::AlterOrDropUser { name, change: UserChange::Alter { secret, admin }, if_exists }

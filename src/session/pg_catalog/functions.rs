@@ -11,9 +11,7 @@ use tokio_postgres::types::Type;
 use super::Depth::{self, Columns, Names, Session};
 use super::listing::{Listing, PG_CLASS_OID, PG_PROC_OID, Relation, Routine, oid, routines};
 use super::{PG_CATALOG, data_type};
-use crate::engine::convert::{parse_uuid, uuid_field};
 use crate::engine::row_function;
-use crate::error::Result;
 use crate::procedure::sql::table_name;
 use crate::session::pg_type::{NO_MODIFIER, PgType, TYPES};
 use crate::session::{ADMIN, list};
@@ -26,8 +24,6 @@ struct Call<'a> {
 
 /// None is NULL.
 type Body = fn(&Call) -> Option<ScalarValue>;
-
-const TO_UUID: &str = "to_uuid";
 
 /// Its names, its result's type, what it needs of the catalog, and its body.
 const FUNCTIONS: &[(&str, &str, Depth, Body)] = &[
@@ -194,17 +190,9 @@ pub fn depth(name: &str) -> Option<Depth> {
     find(name).map(|(_, _, depth, _)| *depth)
 }
 
-fn to_uuid(values: &[ScalarValue]) -> Result<ScalarValue> {
-    let text = values.first().filter(|value| !value.is_null()).map(ToString::to_string);
-    Ok(ScalarValue::Utf8(text.map(|text| parse_uuid(&text)).transpose()?.map(|id| id.to_string())))
-}
-
 /// Those of `names` that are defined here.
 pub fn functions(names: &BTreeSet<String>, listing: &Arc<Listing>) -> Vec<ScalarUDF> {
     let function = |name: &String| {
-        if name == TO_UUID {
-            return Some(row_function(uuid_field(name, true), to_uuid));
-        }
         let ((_, result, _, body), listing) = (find(name)?, listing.clone());
         let body =
             move |values: &[ScalarValue]| Ok(body(&Call { listing: &listing, values }).unwrap_or(ScalarValue::Null));

@@ -10,6 +10,7 @@ use crate::session::pg_catalog;
 
 /// What follows it in a name only tells that name from an equal one, and is not shown.
 const MARK: char = '\u{1f}';
+const UNNAMED: &str = "?column?";
 
 #[derive(Default)]
 pub struct Name {
@@ -33,12 +34,25 @@ fn of_column(name: &Ident) -> Name {
 
 fn of_expr(expr: &Expr) -> Name {
     let own = || expr.to_string().to_lowercase();
+    let computed = |name: &str| Name { in_postgres: name.to_owned(), is_of_postgres: true, ..Default::default() };
     match expr {
         Expr::Identifier(name) => Name { is_of_postgres: normal(name) == "current_schema", ..of_column(name) },
         Expr::CompoundIdentifier(parts) => {
             Name { qualified: Some(own()), ..parts.last().map(of_column).unwrap_or_default() }
         }
-        Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => Name { qualified: None, ..of_expr(inner) },
+        Expr::Nested(inner) => Name { qualified: None, ..of_expr(inner) },
+        Expr::Cast { expr: inner, data_type, .. } => match of_expr(inner).in_postgres {
+            name if name == UNNAMED => computed(&data_type.to_string().to_lowercase()),
+            name => computed(&name),
+        },
+        Expr::TypedString(typed) => computed(&typed.data_type.to_string().to_lowercase()),
+        Expr::Interval(_) => computed("interval"),
+        Expr::Case { .. } => computed("case"),
+        Expr::Extract { .. } => computed("extract"),
+        Expr::AtTimeZone { .. } => computed("timezone"),
+        Expr::Floor { .. } => computed("floor"),
+        Expr::Ceil { .. } => computed("ceil"),
+        Expr::BinaryOp { .. } | Expr::IsDistinctFrom(..) | Expr::IsNotDistinctFrom(..) => computed(UNNAMED),
         Expr::Subquery(query) if let SetExpr::Select(select) = &*query.body => {
             Name { qualified: None, ..select.projection.first().map(of_item).unwrap_or_default() }
         }
@@ -46,7 +60,7 @@ fn of_expr(expr: &Expr) -> Name {
             let in_postgres = super::normal_parts(&function.name).pop().unwrap_or_default();
             Name { own: own(), is_of_postgres: pg_catalog::has_function(&in_postgres), in_postgres, qualified: None }
         }
-        _ => Name { own: own(), in_postgres: "?column?".to_owned(), ..Default::default() },
+        _ => Name { own: own(), in_postgres: UNNAMED.to_owned(), ..Default::default() },
     }
 }
 

@@ -1,18 +1,16 @@
 //! PostgreSQL's expressions, in the forms that DataFusion has for them.
 
-use arrow::datatypes::DECIMAL128_MAX_PRECISION;
 use datafusion::sql::sqlparser::ast::{
-    Array, ArrayElemTypeDef, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg,
-    FunctionArgExpr, FunctionArgumentList, FunctionArguments, GroupByExpr, Ident, Query, SelectItem, SetExpr, Value,
+    Array, ArrayElemTypeDef, BinaryOperator, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArguments, GroupByExpr, Ident, Query, SelectItem, SetExpr, Value,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
+use crate::engine::expr::call;
 use crate::error::Result;
 use crate::session::parse::{normal, text};
 
-/// A double keeps any number of this many digits.
-const DOUBLE_DIGITS: usize = 15;
 const AGGREGATES: [&str; 11] =
     ["count", "min", "max", "sum", "avg", "array_agg", "string_agg", "bool_and", "bool_or", "json_agg", "every"];
 
@@ -45,20 +43,6 @@ pub fn cast(value: Expr, to: &'static str) -> Expr {
     cast_as(value, fixed(to, |parser| parser.parse_data_type()))
 }
 
-fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
-    let args = arguments.into_iter().map(|value| FunctionArg::Unnamed(FunctionArgExpr::Expr(value))).collect();
-    Expr::Function(Function {
-        name: Ident::new(name).into(),
-        uses_odbc_syntax: false,
-        parameters: FunctionArguments::None,
-        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() }),
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    })
-}
-
 fn text_of(expr: &Expr) -> Option<&str> {
     if let Expr::Value(literal) = expr
         && let Value::SingleQuotedString(text) = &literal.value
@@ -80,22 +64,6 @@ fn array_literal(expr: &Expr) -> Option<Expr> {
     }))
 }
 
-/// A number that a double would round.
-fn long_decimal(digits: &str) -> Option<Expr> {
-    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    let precision = whole.trim_start_matches('0').len() + fraction.len();
-    let is_long = precision > DOUBLE_DIGITS + 2
-        && precision <= DECIMAL128_MAX_PRECISION.into()
-        && digits.parse::<u64>().is_err()
-        && !digits.contains(['e', 'E']);
-    is_long.then(|| {
-        cast_as(
-            text(digits),
-            DataType::Decimal(ExactNumberInfo::PrecisionAndScale(precision as u64, fraction.len() as i64)),
-        )
-    })
-}
-
 fn type_name(of: &DataType) -> String {
     of.to_string().to_lowercase().trim_start_matches("pg_catalog.").to_owned()
 }
@@ -106,11 +74,14 @@ fn known_type(of: &DataType) -> Option<DataType> {
         return Some(DataType::Array(ArrayElemTypeDef::SquareBracket(Box::new(known_type(item)?), None)));
     }
     Some(match type_name(of).as_str() {
-        "name" | "\"char\"" | "bpchar" | "text" | "varchar" | "json" | "jsonb" | "uuid" => DataType::Text,
+        "name" | "\"char\"" | "bpchar" | "text" | "varchar" | "json" | "jsonb" => DataType::Text,
         "oid" | "int8" | "long" => DataType::BigInt(None),
         "int4" => DataType::Int(None),
         "int2" => DataType::SmallInt(None),
         "bool" => DataType::Boolean,
+        "float4" => DataType::Real,
+        "float8" => DataType::Float8,
+        "uuid" => DataType::Uuid,
         _ => return None,
     })
 }
@@ -119,7 +90,6 @@ fn rewrite_cast(value: &Expr, to: &DataType) -> Option<Expr> {
     // A name becomes an oid, and a column of oids becomes names.
     let is_column = matches!(value, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
     Some(match (type_name(to).as_str(), to) {
-        ("uuid", _) => call("to_uuid", [value.clone()]),
         ("regproc", _) => {
             text_of(value).map_or_else(|| value.clone(), |name| text(name.trim_start_matches("pg_catalog.")))
         }
@@ -181,10 +151,6 @@ pub fn rewrite(expr: &mut Expr, reads_catalog: bool) -> Result<()> {
             Some(Expr::CompoundIdentifier(parts[1..].to_vec()))
         }
         Expr::Function(function) => return rewrite_function(function),
-        Expr::Value(literal) => match &literal.value {
-            Value::Number(digits, _) => long_decimal(digits),
-            _ => None,
-        },
         Expr::Cast { expr, data_type, .. } => rewrite_cast(expr, data_type),
         Expr::TypedString(typed) => rewrite_cast(&Expr::Value(typed.value.clone()), &typed.data_type),
         Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } => {

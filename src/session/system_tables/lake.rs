@@ -92,7 +92,7 @@ async fn each_table<'a>(
 
 pub async fn health(services: Arc<Services>, wanted: Wanted) -> Result<Vec<Row>> {
     let worker: &Worker = &services.worker(Job::detached(services.clock), services.engine.clone(), "call", None);
-    let all = &services.state.outcomes().await?;
+    let all = &services.state.outcomes(services.oldest_history_ms()).await?;
     let rows = each_table(&services, &wanted, HEALTH, |source, name| {
         Box::pin(async move {
             let check = async {
@@ -109,11 +109,14 @@ pub async fn health(services: Arc<Services>, wanted: Wanted) -> Result<Vec<Row>>
                         snapshots,
                         health.reclaimable_bytes,
                     ];
-                    (counts.map(Some), health.due.then(|| call_for(source, &name)), None)
+                    (counts.map(Some), health.due.then(|| call_for(source, &name)), health.problem)
                 }
                 Err(error) => ([None; 6], None, Some(error.message)),
             };
-            let outcomes = all.get(&source.key(&name)).copied().unwrap_or_default();
+            let outcomes = all.get(&source.key(&name)).cloned().unwrap_or_default();
+            let problems: Vec<String> =
+                outcomes.last_error.filter(|_| counts[0].is_some()).into_iter().chain(problem).collect();
+            let problem = (!problems.is_empty()).then(|| problems.join("; "));
             let rest = row![
                 timestamp::scalar(outcomes.last_success_ms),
                 outcomes.failures_in_a_row,
@@ -139,9 +142,9 @@ pub async fn policies(services: Arc<Services>, wanted: Wanted) -> Result<Vec<Row
                 on && policy.enabled && !source.config.read_only && !matches!(table, Ok(Err(_))) && unlisted.is_none();
             let metadata = table.iter().flatten().map(|table| &*table.metadata).next();
             let next_run = timestamp::scalar(notes.next_run_ms(&policy, metadata, now_ms).filter(|_| active));
-            let last_error = unlisted.map(|error| error.message).or(notes.last_error);
-            [policy_cells(&policy), row![level, active, next_run, notes.failures_in_a_row, last_error.as_deref()]]
-                .concat()
+            let (failures_in_a_row, last_error) = notes.failures(&policy);
+            let last_error = unlisted.map(|error| error.message).or(last_error);
+            [policy_cells(&policy), row![level, active, next_run, failures_in_a_row, last_error.as_deref()]].concat()
         })
     });
     Ok(rows.await)

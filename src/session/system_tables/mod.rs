@@ -138,6 +138,6 @@ async fn history(services: Arc<Services>, wanted: Wanted) -> Result<Vec<Row>> {
         ];
         [what, counts, rest].concat()
     };
-    let entries = services.state.history(services.clock.now_ms() - services.history_ms, wanted.get("table")).await?;
+    let entries = services.state.history(services.oldest_history_ms(), wanted.get("table")).await?;
     Ok(entries.into_iter().map(cells).collect())
 }

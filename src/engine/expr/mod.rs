@@ -1,0 +1,44 @@
+//! Expressions with PostgreSQL's meaning, on DataFusion's plans.
+//!
+//! DataFusion wraps integers round, rounds decimals through doubles and cuts days at midnight in UTC. So while it plans,
+//! each operator, cast and function that it would get wrong stays [`pending`]. One walk over the plan then resolves them
+//! by PostgreSQL's rules, to [`kernel`]s. Comparisons stay DataFusion's own, on operands of one type, so that it can
+//! still join and skip files by them.
+
+mod aggregate;
+mod arithmetic;
+mod calendar;
+mod cast;
+mod compare;
+mod dialect;
+mod expansion;
+mod interval;
+mod kernel;
+mod lower;
+mod monotone;
+mod numeric;
+mod overloads;
+mod pending;
+mod plan;
+mod powers;
+mod read;
+mod resolve;
+mod sized;
+mod syntax;
+mod times;
+mod types;
+mod value;
+mod window;
+mod write;
+mod zone;
+
+pub use cast::{cast, relabel, split_nanoseconds};
+pub use dialect::parser;
+pub use lower::Lowering;
+pub use monotone::{bounds_of, ordered_by};
+pub use pending::install;
+pub use read::instant as read_instant;
+pub use syntax::{call, rewrite};
+pub use types::{NUMERIC, is_numeric_text};
+pub use write::to_text;
+pub use zone::TimeStyle;

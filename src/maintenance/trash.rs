@@ -1,0 +1,157 @@
+//! Restoring files from a table's trash, and emptying it.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::hash::BuildHasher;
+
+use futures::TryStreamExt;
+
+use super::words::{count, idle, size, with_notes};
+use super::{Forecast, Report, Worker};
+use crate::error::Result;
+use crate::storage::Location;
+use crate::table::delete::{self, Exit, Taken};
+use crate::table::reachable::Walk;
+use crate::table::sieve::Sieve;
+use crate::table::{Table, trash};
+
+/// Which files in the trash a call is for.
+#[derive(Debug, Default)]
+pub struct Choice {
+    pub job_id: Option<i64>,
+    pub removed_before_ms: Option<i64>,
+    pub path: Option<regex::Regex>,
+}
+
+#[derive(Debug)]
+pub struct Emptied {
+    exit: Exit,
+    dry_run: bool,
+    pub taken: Taken,
+    put_back: usize,
+}
+
+impl Report for Emptied {
+    const IS_REPEATED: bool = false;
+
+    fn is_idle(&self) -> bool {
+        self.taken.files == 0
+    }
+
+    fn needs_a_word(&self) -> bool {
+        self.is_idle() || self.taken.skipped + self.put_back > 0
+    }
+}
+
+impl fmt::Display for Emptied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Taken { files, bytes, skipped } = self.taken;
+        let verb = match (self.exit, self.dry_run) {
+            (Exit::Restore, true) => "would restore",
+            (Exit::Restore, false) => "restored",
+            (Exit::Purge, true) => "would delete",
+            (Exit::Purge, false) => "deleted",
+        };
+        let main = match files + skipped {
+            0 => idle("the trash has no such file"),
+            _ => format!("{verb} {}", count(files, "file")),
+        };
+        let notes = [
+            (bytes > 0, size(bytes)),
+            (skipped > 0, format!("left {} whose place is taken, or is not the table's", count(skipped, "file"))),
+            put_back_note(self.put_back),
+        ];
+        f.write_str(&with_notes(main, notes))
+    }
+}
+
+pub(super) fn put_back_note(files: usize) -> (bool, String) {
+    (files > 0, format!("put back {} from the trash that a table now reaches", count(files, "file")))
+}
+
+pub async fn forecast(worker: &Worker, table: &Table, exit: Exit, choice: &Choice) -> Result<Forecast> {
+    let report = take(worker, table, exit, choice, true).await?;
+    Ok(Forecast { files: report.taken.files as u64, bytes: report.taken.bytes, details: report.to_string() })
+}
+
+pub async fn run(worker: &Worker, table: &Table, exit: Exit, choice: &Choice) -> Result<Emptied> {
+    worker.job.progress(table, "trash: listing files");
+    let put_back = match exit {
+        Exit::Purge => put_back(worker, table, &[], false).await?.0,
+        Exit::Restore => 0,
+    };
+    let report = Emptied { put_back, ..take(worker, table, exit, choice, false).await? };
+    if exit == Exit::Purge {
+        worker.count(|tally| tally.deleted_files += report.taken.files as u64);
+    }
+    Ok(report)
+}
+
+async fn take(worker: &Worker, table: &Table, exit: Exit, choice: &Choice, dry_run: bool) -> Result<Emptied> {
+    let mut removals = worker.job.or_cancel(trash::removals(table)).await?;
+    removals.retain(|removal| {
+        choice.job_id.is_none_or(|id| removal.label.job_id == Some(id))
+            && choice.removed_before_ms.is_none_or(|before| removal.label.removed_at_ms.is_some_and(|at| at < before))
+    });
+    let chosen = |file: &trash::Trashed| choice.path.as_ref().is_none_or(|path| path.is_match(&file.path.to_string()));
+    let taken = delete::from_trash(&worker.job, table, removals, exit, dry_run, chosen).await?;
+    Ok(Emptied { exit, dry_run, taken, put_back: 0 })
+}
+
+/// Restores each file in the trash that the table or a neighbour reaches, and returns how many. That takes a walk of the
+/// table, so it also returns the table's sieve for `folders`.
+pub(super) async fn put_back(
+    worker: &Worker,
+    table: &Table,
+    folders: &[Location],
+    dry_run: bool,
+) -> Result<(usize, Sieve)> {
+    let (job, hasher, mut restored) = (&worker.job, hashbrown::DefaultHashBuilder::default(), 0);
+    // A file that comes back may be metadata, which names more.
+    loop {
+        let removals = if dry_run { Vec::new() } else { job.or_cancel(trash::removals(table)).await? };
+        let (mut trashed, mut wanted) = (HashSet::new(), HashSet::new());
+        for removal in &removals {
+            let mut files = removal.files(table)?;
+            while let Some(file) = job.or_cancel(files.try_next()).await? {
+                trashed.insert(hasher.hash_one(&file.path));
+            }
+        }
+        let mut reached = |file: &Location| {
+            if !trashed.is_empty() && trashed.contains(&hasher.hash_one(file)) {
+                wanted.insert(hasher.hash_one(file));
+            }
+        };
+        let walks = async {
+            let of_neighbours =
+                if trashed.is_empty() { Ok(()) } else { walk_neighbours(worker, table, &mut reached).await };
+            let sieve = Sieve::of(&table.reload().await?, folders, &mut reached).await?;
+            of_neighbours.map(|()| sieve)
+        };
+        let sieve = job.or_cancel(walks).await;
+        let is_wanted = |file: &trash::Trashed| wanted.contains(&hasher.hash_one(&file.path));
+        let files = match wanted.is_empty() {
+            true => 0,
+            false => delete::from_trash(job, table, removals, Exit::Restore, false, is_wanted).await?.files,
+        };
+        restored += files;
+        if files == 0 {
+            return Ok((restored, sieve?));
+        }
+    }
+}
+
+/// One that cannot be read to its end is an error, but only after the others have been walked.
+async fn walk_neighbours(worker: &Worker, table: &Table, reached: &mut (impl FnMut(&Location) + Send)) -> Result<()> {
+    let mut note = |path: &str| Location::parse(path).map(|file| reached(&file));
+    let mut outcome = Ok(());
+    for neighbour in worker.neighbours.overlapping(table).await {
+        neighbour.metadata_location.iter().try_for_each(|path| note(path))?;
+        let walked = async { Walk::default().visit(&neighbour.table?, &HashSet::new(), |path, _| note(path)).await };
+        outcome = outcome.and(walked.await);
+    }
+    for importer in worker.neighbours.importers(table).await? {
+        Walk::default().visit(&importer, &HashSet::new(), |path, _| note(path)).await?;
+    }
+    outcome
+}

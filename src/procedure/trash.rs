@@ -1,0 +1,70 @@
+//! The procedures for a table's trash.
+
+use futures::FutureExt;
+
+use super::Type::{BigInt, Text, Timestamp};
+use super::single::TABLE;
+use super::{Call, Procedure};
+use crate::error::{Context, Result, err};
+use crate::maintenance::trash::{self, Choice};
+use crate::table::delete::{Exit, Taken};
+
+pub const PROCEDURES: &[Procedure] = &[
+    Procedure {
+        name: "system.restore_files",
+        about: "Puts files from the table's trash back where they were. It skips a file whose place is taken.",
+        parameters: &[
+            TABLE,
+            ("job_id", BigInt, "Only the files that this job removed. Those of every job."),
+            ("path_like", Text, "Only the files whose `path` matches this pattern of `LIKE`. Every file."),
+        ],
+        required: 1,
+        columns: &[("restored_files_count", BigInt), ("restored_bytes_count", BigInt), ("skipped_files_count", BigInt)],
+        changes: true,
+        run: |call| restore_files(call).boxed(),
+    },
+    Procedure {
+        name: "system.empty_trash",
+        about: "Deletes the files in the table's trash for good. First it puts back any that a table reaches.",
+        parameters: &[TABLE, ("older_than", Timestamp, "Only the files that were removed before it. Every file.")],
+        required: 1,
+        columns: &[("deleted_files_count", BigInt), ("deleted_bytes_count", BigInt)],
+        changes: true,
+        run: |call| empty_trash(call).boxed(),
+    },
+];
+
+fn like(pattern: &str) -> Result<regex::Regex> {
+    let (mut chars, mut expression) = (pattern.chars(), String::new());
+    while let Some(c) = chars.next() {
+        expression += &match c {
+            '%' => ".*".to_owned(),
+            '_' => ".".to_owned(),
+            '\\' => regex::escape(&chars.next().unwrap_or(c).to_string()),
+            _ => regex::escape(&c.to_string()),
+        };
+    }
+    regex::Regex::new(&format!("(?s)^{expression}$")).map_err(|_| err!(Limit, "the pattern is too long"))
+}
+
+async fn take(call: &Call, operation: &'static str, exit: Exit, choice: &Choice) -> Result<Option<Taken>> {
+    let table = call.table().await?;
+    let run = |worker, table| async move { trash::run(&worker, &table, exit, choice).await };
+    let report = call.perform(&table, operation, trash::forecast(&call.worker, &table, exit, choice), run).await?;
+    Ok(report.map(|report| report.taken))
+}
+
+async fn restore_files(call: Call) -> Result<()> {
+    let path = call.arguments.text("path_like").map(like).transpose().context(|| "path_like")?;
+    let choice = Choice { job_id: call.arguments.number("job_id"), path, ..Default::default() };
+    let taken = take(&call, "restore", Exit::Restore, &choice).await?;
+    call.send_rows(
+        taken.map(|taken| [taken.files as u64, taken.bytes, taken.skipped as u64].map(Into::into)).as_slice(),
+    )
+}
+
+async fn empty_trash(call: Call) -> Result<()> {
+    let choice = Choice { removed_before_ms: call.arguments.number("older_than"), ..Default::default() };
+    let taken = take(&call, "empty trash", Exit::Purge, &choice).await?;
+    call.send_rows(taken.map(|taken| [taken.files as u64, taken.bytes].map(Into::into)).as_slice())
+}

@@ -1,0 +1,145 @@
+//! Deleting and moving files. Neither reports success for a file that is still there.
+
+use std::collections::{BTreeMap, HashSet};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectStoreExt;
+use object_store::path::Path;
+
+use super::{ClientKey, Location, Storage, Store, failed, local, object_path};
+use crate::error::{Error, Result, err};
+
+const REQUESTS_AT_ONCE: usize = 32;
+
+#[derive(Debug, Clone)]
+pub struct Move {
+    pub from: Location,
+    pub to: Location,
+    /// The file's modification time must become the present. A copy's always does.
+    pub renews: bool,
+}
+
+async fn each<T, F: Future<Output = Result<()>> + Send>(items: Vec<T>, request: impl Fn(T) -> F) -> Result<()> {
+    let requests: Vec<F> = items.into_iter().map(request).collect();
+    stream::iter(requests).buffer_unordered(REQUESTS_AT_ONCE).boxed().try_collect().await
+}
+
+impl Store {
+    /// A 404 may also come from a gateway that knows nothing of the file.
+    async fn check_gone(&self, path: &Path) -> Result<()> {
+        match self.objects.head(path).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(error) => Err(error.into()),
+            Ok(_) => Err(err!(Io, "the store answered 404, though it still has {path}")),
+        }
+    }
+
+    async fn delete(&self, mut paths: Vec<Path>) -> Result<()> {
+        if let Some(direct) = self.direct.as_ref().filter(|_| !self.delete_tags.is_empty()) {
+            let tag = |path: Path| async move {
+                if direct.tag(path.as_ref(), &self.delete_tags).await? { Ok(()) } else { self.check_gone(&path).await }
+            };
+            each(paths.clone(), tag).await?;
+        }
+        if !self.may_delete {
+            return Ok(());
+        }
+        let mut outcomes = self.objects.delete_stream(stream::iter(paths.clone()).map(Ok).boxed());
+        let (mut deleted, mut refusal) = (HashSet::new(), None);
+        while let Some(outcome) = outcomes.next().await {
+            match outcome {
+                Ok(path) => drop(deleted.insert(path)),
+                Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => refusal = Some(error),
+            }
+        }
+        paths.retain(|path| !deleted.contains(path));
+        match (refusal, &self.direct) {
+            (None, _) => each(paths, |path| async move { self.check_gone(&path).await }).await,
+            // Some stores, such as OneLake, take no batch.
+            (Some(_), Some(direct)) => {
+                let delete = |path: Path| async move {
+                    if direct.delete(path.as_ref()).await? { Ok(()) } else { self.check_gone(&path).await }
+                };
+                each(paths, delete).await
+            }
+            (Some(error), None) => Err(error.into()),
+        }
+    }
+}
+
+impl Storage {
+    /// False under `s3.delete-enabled=false`, where a deleted file is at most tagged for the store's own rules.
+    pub fn may_delete(&self, location: &Location) -> Result<bool> {
+        Ok(self.client(location)?.may_delete)
+    }
+
+    /// Deletes in bulk where the store can. A file that is already gone is no error.
+    pub async fn delete(&self, locations: &[Location]) -> Result<()> {
+        let mut by_client: BTreeMap<ClientKey, Vec<&Location>> = BTreeMap::new();
+        for location in locations {
+            by_client.entry(self.client_key(location)).or_default().push(location);
+        }
+        for files in by_client.into_values() {
+            let Some(first) = files.first() else { continue };
+            let paths = files.iter().map(|file| object_path(file)).collect::<Result<Vec<_>>>()?;
+            self.client(first)?.delete(paths).await.map_err(failed("delete files in", &first.parent()))?;
+        }
+        Ok(())
+    }
+
+    /// Returns the files that stay, each with the cause. At every instant, each file is whole in at least one place.
+    pub async fn move_files(&self, moves: Vec<Move>) -> Result<Vec<(Location, Error)>> {
+        let (renames, copies): (Vec<_>, Vec<_>) =
+            moves.into_iter().partition(|it| it.from.is_local() && it.to.is_local());
+        let rename = |it: Move| {
+            let renamed =
+                || local::rename(&object_path(&it.from)?, &object_path(&it.to)?, it.renews).map_err(Error::from);
+            let error = renamed().map_err(failed("move", &it.from)).err()?;
+            Some((it.from, error))
+        };
+        let mut stay: Vec<_> =
+            tokio::task::spawn_blocking(move || renames.into_iter().filter_map(rename).collect()).await?;
+
+        let copy = |it: Move| async move { (self.copy(&it.from, &it.to).await, it.from) };
+        let mut outcomes = stream::iter(copies).map(copy).buffer_unordered(REQUESTS_AT_ONCE).boxed();
+        let mut copied = Vec::new();
+        while let Some((outcome, from)) = outcomes.next().await {
+            match outcome {
+                Ok(()) => copied.push(from),
+                Err(error) => stay.push((from, error)),
+            }
+        }
+        self.delete(&copied).await.map(|()| stay)
+    }
+
+    /// A file that is already gone is no error.
+    async fn copy(&self, from: &Location, to: &Location) -> Result<()> {
+        let Some(size_bytes) = self.size_of(from).await? else { return Ok(()) };
+        let (store, path) = self.locate(from)?;
+        if self.client_key(from) == self.client_key(to) {
+            store.copy(&path, &object_path(to)?).await.map_err(failed("copy", from))?;
+        } else {
+            let mut parts = store.get(&path).await.map_err(failed("read", from))?.into_stream();
+            let mut upload = self.upload(to)?;
+            while let Some(part) = parts.try_next().await.map_err(failed("read", from))? {
+                upload.write([part]).await?;
+            }
+            upload.finish().await?;
+        }
+        // Azure may answer before its copy is done.
+        match self.size_of(to).await? == Some(size_bytes) {
+            true => Ok(()),
+            false => Err(err!(Io, "the store has not finished its copy of {from}")),
+        }
+    }
+
+    /// Only a disk has folders of its own.
+    pub async fn remove_empty_folders(&self, folder: &Location) -> Result<()> {
+        if folder.is_local() {
+            let path = object_path(folder)?;
+            tokio::task::spawn_blocking(move || local::remove_empty_folders(&path)).await?;
+        }
+        Ok(())
+    }
+}
