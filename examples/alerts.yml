@@ -1,5 +1,6 @@
 # Prometheus alert rules for Icewright's /metrics, which the config key http_listen turns on.
 # Servers that share a state database report the same value for a table, so the rules group by table.
+# A table's failures in a row are those of its operation that has the most.
 groups:
   - name: icewright
     rules:
