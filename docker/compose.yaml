@@ -15,6 +15,7 @@ services:
     environment:
       LAKE_PASSWORD: ${LAKE_PASSWORD:?}
       ICEWRIGHT_ADMIN_PASSWORD: ${LAKE_PASSWORD:?}
+      ICEWRIGHT_CLUSTER_SECRET: ${LAKE_PASSWORD:?}
     volumes:
       - ./compose.toml:/etc/icewright/icewright.toml:ro
     ports:
@@ -26,7 +27,7 @@ services:
       catalog:
         condition: service_healthy
 
-  # It has no login, so it publishes no port.
+  # Its calls are not encrypted, so it publishes no port.
   scheduler:
     profiles:
       - cluster
@@ -34,6 +35,8 @@ services:
       context: ..
       dockerfile: docker/Dockerfile
     command: scheduler --listen 0.0.0.0:50050
+    environment:
+      ICEWRIGHT_CLUSTER_SECRET: ${LAKE_PASSWORD:?}
     healthcheck:
       test: curl --silent --output /dev/null http://127.0.0.1:50050
       interval: 2s
@@ -48,6 +51,7 @@ services:
     scale: 2
     restart: on-failure
     environment:
+      ICEWRIGHT_CLUSTER_SECRET: ${LAKE_PASSWORD:?}
       LAKE_PASSWORD: ${LAKE_PASSWORD:?}
     volumes:
       - ./compose.toml:/etc/icewright/icewright.toml:ro

@@ -314,11 +314,12 @@ mod tests {
             write(&schema, &[], rows, usize::MAX).unwrap()
         };
         let first = file("long", &[("x", 1), ("y", 2)]);
-        let known: Vec<(Named, Encoded)> = Records::open(&first, &[]).unwrap().except(|_| None).unwrap();
+        let known: Vec<(Named, Encoded)> = Records::open(&first, &[]).unwrap().except(|_| None, |(): &()| ()).unwrap();
+        let known: Vec<_> = known.into_iter().map(|(row, encoded)| (row, (encoded, ()))).collect();
         let new_in = |file: Vec<u8>| -> Vec<String> {
             let find =
                 |name: &[u8]| known.iter().find(|(row, _)| row.f1.as_bytes() == name).map(|(_, encoded)| encoded);
-            let new: Vec<(Named, _)> = Records::open(&file, &[]).unwrap().except(find).unwrap();
+            let new: Vec<(Named, _)> = Records::open(&file, &[]).unwrap().except(find, |_| ()).unwrap();
             new.into_iter().map(|(row, _)| row.f1).collect()
         };
         assert_eq!(new_in(file("long", &[("z", 1), ("x", 1), ("y", 3)])), ["z", "y"]);

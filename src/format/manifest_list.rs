@@ -119,16 +119,28 @@ pub struct Seen {
     counts: Arc<Mutex<HashMap<i64, FileCounts>>>,
 }
 
+/// A summary's count of data files and delete files.
+fn of_both(snapshot: &Snapshot, verb: &str) -> Option<u64> {
+    let deletes = snapshot.total(&format!("{verb}-delete-files")).unwrap_or(0);
+    Some(snapshot.total(&format!("{verb}-data-files"))?.saturating_add(deletes))
+}
+
 impl Seen {
+    /// The snapshots of refs whose lists have fewer files than their totals, each with how many.
+    pub fn shortfalls<'a>(&self, metadata: &'a Metadata) -> Vec<(&'a Snapshot, u64)> {
+        let counts = lock(&self.counts);
+        let shortfall = |head: &'a Snapshot| {
+            let lacking = of_both(head, "total")?.checked_sub(counts.get(&head.snapshot_id)?.live)?;
+            (lacking > 0).then_some((head, lacking))
+        };
+        metadata.refs.values().filter_map(|target| shortfall(metadata.snapshot(target.snapshot_id)?)).collect()
+    }
+
     /// Fails if the list of a ref's snapshot, or of one before it, has lost records. Avro that lacks whole blocks is
     /// still valid. Totals alone do not tell, since writers leave them too high, so the list must also fail to follow
     /// from its parent's.
     pub fn check_lists(&self, metadata: &Metadata) -> Result<()> {
         let counts = lock(&self.counts);
-        let of_both = |snapshot: &Snapshot, verb: &str| {
-            let deletes = snapshot.total(&format!("{verb}-delete-files")).unwrap_or(0);
-            Some(snapshot.total(&format!("{verb}-data-files"))?.saturating_add(deletes))
-        };
         let lacking = |snapshot: &Snapshot| {
             Some(i128::from(of_both(snapshot, "total")?) - i128::from(counts.get(&snapshot.snapshot_id)?.live))
         };

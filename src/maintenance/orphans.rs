@@ -43,6 +43,8 @@ pub struct Removed {
     pub disposal: Disposal,
     /// The `write.*.path` folders that may hold other tables' files.
     unlisted_folders: Vec<Location>,
+    /// A manifest list that may have lost some of its manifests.
+    doubted_list: Option<String>,
     put_back: usize,
     purged: usize,
     dry_run: bool,
@@ -58,7 +60,7 @@ impl Report for Removed {
     }
 
     fn needs_a_word(&self) -> bool {
-        self.is_idle() || self.put_back > 0 || !self.unlisted_folders.is_empty()
+        self.is_idle() || self.put_back > 0 || self.doubted_list.is_some() || !self.unlisted_folders.is_empty()
     }
 
     fn is_idle(&self) -> bool {
@@ -77,6 +79,10 @@ impl fmt::Display for Removed {
         let unlisted: Vec<String> = self.unlisted_folders.iter().map(Location::to_string).collect();
         let notes = [
             put_back_note(self.put_back),
+            (
+                self.doubted_list.is_some(),
+                format!("kept files that {} may have lost by damage", self.doubted_list.as_deref().unwrap_or_default()),
+            ),
             (self.purged > 0, format!("purged {} from the trash", count(self.purged, "file"))),
             (!unlisted.is_empty(), format!("{} was not listed, since other tables may use it", unlisted.join(" and "))),
         ];
@@ -153,9 +159,10 @@ pub async fn run(
             spare_named(&fresh.metadata.json, &mut candidates);
             spare_unless_statistics_are_whole(&fresh, &mut candidates).await?;
             spare_checkpointed(table, checkpoints, &mut candidates).await?;
-            worker.spare(&fresh, &HashSet::new(), &unknown_versions, &mut candidates).await
+            worker.spare(&fresh, &HashSet::new(), &unknown_versions, &mut candidates).await?;
+            candidates.spare_dropped(&fresh).await
         };
-        job.or_cancel(spare).await?;
+        report.doubted_list = job.or_cancel(spare).await?.or(report.doubted_list);
         let sorted = match options.dry_run {
             false => worker.delete(table, candidates, |_| true, bin.as_mut()).await?,
             true => job.or_cancel(candidates.sort_out(table)).await?,

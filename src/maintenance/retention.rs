@@ -5,18 +5,29 @@ use std::num::NonZeroU32;
 
 use super::streams;
 use crate::clock::{DAY_MS, HOUR_MS};
-use crate::error::Result;
+use crate::engine::expr::read_interval;
+use crate::error::{Result, err};
 use crate::format::metadata::{MAIN, Metadata, Ref, RefKind, Snapshot};
 
 const DEFAULT_AGE_MS: i64 = 5 * DAY_MS;
 /// Running queries finish in this time, and a rewrite can be rolled back.
 const GRACE_MS: i64 = 24 * HOUR_MS;
-const DATABRICKS_AGES: [&str; 4] = [
+/// Iceberg's, Athena's and Amoro's, each with its unit in milliseconds.
+const COUNTED_AGES: [(&str, i64); 3] = [
+    ("history.expire.max-snapshot-age-ms", 1),
+    ("vacuum_max_snapshot_age_seconds", 1000),
+    ("snapshot.base.keep.minutes", 60_000),
+];
+/// Databricks' and Amoro's.
+const WRITTEN_AGES: [&str; 5] = [
     "delta.logRetentionDuration",
     "delta.deletedFileRetentionDuration",
     "iceberg.logRetentionDuration",
     "iceberg.deletedFileRetentionDuration",
+    "snapshot.keep.duration",
 ];
+const COUNTS: [&str; 3] =
+    ["history.expire.min-snapshots-to-keep", "vacuum_min_snapshots_to_keep", "snapshot.keep.min.count"];
 
 #[derive(Debug, Clone, Default)]
 pub struct Retention {
@@ -47,40 +58,34 @@ pub struct Expiring {
 
 /// The longest age that the table asks its snapshots to reach, in any engine's spelling.
 fn stated_age_ms(metadata: &Metadata) -> Result<Option<i64>> {
-    let seconds: Option<i64> = metadata.property("vacuum_max_snapshot_age_seconds")?;
-    let mut longest = metadata
-        .property("history.expire.max-snapshot-age-ms")?
-        .max(seconds.map(|seconds| seconds.saturating_mul(1000)));
-    for name in DATABRICKS_AGES {
-        longest = longest.max(metadata.property(name)?.map(|DeltaInterval(ms)| ms));
+    let mut longest = None;
+    for (name, unit_ms) in COUNTED_AGES {
+        longest = longest.max(metadata.property::<i64>(name)?.map(|count| count.saturating_mul(unit_ms)));
+    }
+    for name in WRITTEN_AGES {
+        longest = longest.max(metadata.property(name)?.map(|Age(ms)| ms));
     }
     Ok(longest)
 }
 
-/// In milliseconds, from text such as `interval 30 days`.
-struct DeltaInterval(i64);
+/// In milliseconds, from text such as `interval 30 days` or `720min`.
+struct Age(i64);
 
-impl std::str::FromStr for DeltaInterval {
-    type Err = ();
+impl std::str::FromStr for Age {
+    type Err = crate::error::Error;
 
-    fn from_str(text: &str) -> Result<Self, ()> {
-        let units = [("week", 7 * DAY_MS), ("day", DAY_MS), ("hour", HOUR_MS), ("minute", 60_000), ("second", 1000)];
-        let words: Vec<&str> = text.trim_start_matches("interval").split_whitespace().collect();
-        let ([_, ..], []) = words.as_chunks::<2>() else { return Err(()) };
-        let part = |[count, unit]: &[&str; 2]| {
-            let (_, unit_ms) = units.iter().find(|(name, _)| *name == unit.trim_end_matches('s'))?;
-            Some(i64::from(count.parse::<u32>().ok()?) * unit_ms)
-        };
-        words.as_chunks().0.iter().map(part).sum::<Option<i64>>().map(Self).ok_or(())
+    fn from_str(text: &str) -> Result<Self> {
+        let has_unit = text.ends_with(char::is_alphabetic);
+        match read_interval(text.trim_start_matches("interval"))? {
+            span if has_unit && span.months == 0 && span.span() >= 0 => Ok(Self((span.span() / 1000) as i64)),
+            _ => Err(err!(BadValue, "it is no age")),
+        }
     }
 }
 
 /// The same for their count.
 fn stated_count(metadata: &Metadata) -> Result<Option<u32>> {
-    let counts: [Option<i64>; 2] = [
-        metadata.property("history.expire.min-snapshots-to-keep")?,
-        metadata.property("vacuum_min_snapshots_to_keep")?,
-    ];
+    let counts = COUNTS.into_iter().map(|name| metadata.property::<i64>(name)).collect::<Result<Vec<_>>>()?;
     Ok(counts.into_iter().flatten().max().map(|count| count.clamp(1, u32::MAX.into()) as u32))
 }
 

@@ -1,9 +1,11 @@
 //! The operations in their fixed order, on one table.
 
+use super::trash::{put_back, put_back_note};
+use super::words::with_notes;
 use super::{Forecast, Report, Retention, Worker, compact, expire, manifests, orphans, stats};
 use crate::error::{Error, Kind, Result};
 use crate::state::LOAD;
-use crate::table::Table;
+use crate::table::{Table, trash};
 
 #[derive(Debug, Clone)]
 pub enum Operation {
@@ -44,8 +46,19 @@ impl Operation {
         }
     }
 
+    /// A file that is missing may be in the trash, and a failure here would skip the orphan removal that puts it back.
     async fn run(&self, worker: Worker, table: Table) -> Result<Step> {
-        let (worker, table) = (&worker, &table);
+        match self.attempt(&worker, &table).await {
+            Err(error) if error.kind == Kind::NoFile && !trash::removals(&table).await?.is_empty() => {
+                let Ok((files @ 1.., _)) = put_back(&worker, &table, &[], false).await else { return Err(error) };
+                let step = self.attempt(&worker, &table.reload().await?).await?;
+                Ok(Step { details: with_notes(step.details, [put_back_note(files)]), is_idle: false, ..step })
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn attempt(&self, worker: &Worker, table: &Table) -> Result<Step> {
         table.check_writable()?;
         if let Some(details) = self.declined(table) {
             return Ok(Step { details, is_idle: true, is_complete: true, left_work: false });
@@ -106,11 +119,18 @@ pub struct Attempt {
     pub error: Option<String>,
     /// A limit on the bytes to rewrite has left some for the next run.
     pub left_work: bool,
+    /// It has failed on a file that is missing or corrupt.
+    pub found_damage: bool,
 }
 
 impl Attempt {
     pub fn new(operation: &'static str, error: Option<impl std::fmt::Display>) -> Self {
-        Self { operation, error: error.map(|error| format!("{operation} failed: {error}")), left_work: false }
+        Self {
+            operation,
+            error: error.map(|error| format!("{operation} failed: {error}")),
+            left_work: false,
+            found_damage: false,
+        }
     }
 }
 
@@ -126,7 +146,7 @@ impl Outcome {
     /// Of a step that comes before any operation.
     pub fn failure(step: &str, error: &Error) -> Self {
         let said = format!("{step} failed: {error}");
-        Self::of(Attempt { operation: LOAD, error: Some(said), left_work: false })
+        Self::of(Attempt { operation: LOAD, error: Some(said), left_work: false, found_damage: false })
     }
 
     pub fn of(failed: Attempt) -> Self {
@@ -165,7 +185,7 @@ impl Outcome {
             Err(error) if error.kind == Kind::Cancelled => return Err(error),
             Err(error) => {
                 self.in_doubt = !matches!(error.kind, Kind::Unsupported | Kind::Refused | Kind::Conflict);
-                Attempt::new(name, Some(error))
+                Attempt { found_damage: error.is_damage(), ..Attempt::new(name, Some(error)) }
             }
         };
         self.said.extend(attempt.error.clone());

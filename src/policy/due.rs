@@ -35,6 +35,7 @@ struct Standing {
     retry_ms: i64,
     failures_in_a_row: u32,
     last_error: Option<String>,
+    found_damage: bool,
 }
 
 impl Document for Notes {
@@ -111,7 +112,19 @@ impl Notes {
                 // A newer server has stored it.
                 _ => None,
             };
-            Some((standing.done_ms + pause_ms?).max(standing.retry_ms))
+            // The old snapshots may be what repairs a damaged table, so they wait for whatever found the damage.
+            let earlier = policy
+                .operations
+                .iter()
+                .filter(|earlier| matches!(earlier.as_str(), "compact" | "manifests" | "stats"));
+            let damaged = earlier
+                .map(|earlier| self.standing(earlier, policy))
+                .filter(|earlier| earlier.found_damage && name == "snapshots");
+            Some(
+                damaged
+                    .map(|earlier| earlier.retry_ms)
+                    .fold((standing.done_ms + pause_ms?).max(standing.retry_ms), i64::max),
+            )
         };
         policy
             .operations
@@ -156,7 +169,7 @@ impl Notes {
             Some(error) => {
                 standing.retry_ms = now_ms + (FIRST_RETRY_MS << standing.failures_in_a_row.min(16)).min(DAY_MS);
                 standing.failures_in_a_row += 1;
-                standing.last_error = Some(error.clone());
+                (standing.last_error, standing.found_damage) = (Some(error.clone()), attempt.found_damage);
             }
         }
     }
@@ -165,6 +178,17 @@ impl Notes {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn expiry_waits_for_a_compaction_that_found_damage_and_for_no_other() {
+        let policy = Policy { operations: vec!["compact".to_owned(), "snapshots".to_owned()], ..Default::default() };
+        for (found_damage, due) in [(true, 0), (false, 1)] {
+            let mut notes = Notes::default();
+            notes.end(&policy, &Attempt { found_damage, ..Attempt::new("compact", Some("why")) }, None, DAY_MS, DAY_MS);
+            assert_eq!(notes.due(&policy, None, DAY_MS + 1).len(), due);
+            assert_eq!(notes.due(&policy, None, DAY_MS + FIRST_RETRY_MS).len(), 2);
+        }
+    }
 
     #[test]
     fn an_operation_that_only_a_newer_server_knows_is_never_due() {

@@ -126,13 +126,13 @@ mod tests {
     async fn what_format_2_stored_is_read_whole() {
         let dir = tempfile::tempdir().unwrap();
         let config = Config::load(None, Some(dir.path())).unwrap();
-        let pool = crate::state::database::connect(&config.state_uri()).await.unwrap();
+        let pool = crate::state::database::connect(&config.state_uri()).await.unwrap().pool;
         sqlx::raw_sql(include_str!("../../tests/data/state-format-2.sql")).execute(&pool).await.unwrap();
 
         let services = Services::open(&config).await.unwrap();
         let (state, source) = (&services.state, services.sources.default_source());
         assert!(is_on(state).await.unwrap());
-        assert_eq!(services.swap().max_disk_mb.get(), 7);
+        assert_eq!(services.settings().swap.max_disk_mb.get(), 7);
         let stored = Policy {
             enabled: true,
             operations: vec!["compact".to_owned()],
@@ -148,7 +148,10 @@ mod tests {
         );
         assert_eq!(services.engine_of("bulk", None).await.unwrap().cores, 1);
         let notes: Notes = state.document("lake.a.b").await.unwrap().unwrap();
-        assert_eq!((notes.next_run_ms(&stored, None, 0), notes.last_error.as_deref()), (Some(301_000), Some("why")));
+        assert_eq!(
+            (notes.next_run_ms(&stored, None, 0), notes.failures(&stored)),
+            (Some(301_000), (2, Some("why".to_owned())))
+        );
         let history = state.history(0, None).await.unwrap();
         assert_eq!((history.len(), history[0].tally.read_bytes, history[0].snapshot_after), (1, 99, Some(5)));
     }

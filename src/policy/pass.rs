@@ -154,7 +154,7 @@ async fn run(services: &Services, worker: &Worker, source: &Arc<Source>, name: &
             let (outcome, mut notes) =
                 (Outcome::failure("load", &error), state.document::<Notes>(key).await?.unwrap_or_default());
             for operation in notes.due(&policy, None, start_ms) {
-                let attempt = Attempt { operation: operation.name(), error: Some(outcome.details()), left_work: false };
+                let attempt = Attempt { operation: operation.name(), ..outcome.attempts[0].clone() };
                 notes.end(&policy, &attempt, None, start_ms, services.clock.now_ms());
             }
             services.record(source, name, &outcome.attempts).await;

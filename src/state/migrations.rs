@@ -9,7 +9,7 @@ use super::keys::readings;
 use super::{Secret, State};
 use crate::error::{Result, err};
 
-const FORMAT: i64 = 3;
+pub(super) const FORMAT: i64 = 3;
 /// The format in which users last had `salted_password`.
 const WITH_SALTED_PASSWORDS: i64 = 2;
 

@@ -130,22 +130,27 @@ mod tests {
 
     #[tokio::test]
     async fn a_database_of_each_earlier_format_opens_whole() {
-        let formats =
-            [include_str!("../../tests/data/state-format-1.sql"), include_str!("../../tests/data/state-format-2.sql")];
-        assert_eq!(formats.len(), MIGRATIONS.len(), "each format needs a fixture");
+        let formats = [
+            include_str!("../../tests/data/state-format-1.sql"),
+            include_str!("../../tests/data/state-format-2.sql"),
+            include_str!("../../tests/data/state-format-3.sql"),
+        ];
+        assert_eq!(formats.len() as i64, migrations::FORMAT, "each format needs a fixture");
         for (format, script) in (1..).zip(formats) {
             let dir = tempfile::tempdir().unwrap();
-            let pool = database::connect(&uri(&dir)).await.unwrap();
+            let pool = database::connect(&uri(&dir)).await.unwrap().pool;
             sqlx::raw_sql(script).execute(&pool).await.unwrap();
 
             let state = State::open(&uri(&dir)).await.unwrap();
             let User { secret, admin, .. } = state.user("admin").await.unwrap().unwrap();
-            assert_eq!((secret.salt, secret.salted_password), (b"salt".to_vec(), b"salted".to_vec()));
-            assert_eq!((secret.iterations, admin), (4096, true));
+            assert_eq!(
+                (secret.verifier(), admin),
+                (Secret::of_salted_password(b"salted", b"salt".to_vec(), 4096).verifier(), true)
+            );
             assert!(!state.take_lease("table", "another", 0, 10).await.unwrap());
-            state.record_outcome("lake.a.b", None).await.unwrap();
+            state.record_outcome("lake.a.b", LOAD, 1, Some("it is gone")).await.unwrap();
             let expected = if format == 1 { (None, 1) } else { (Some(1_700_000_000_000), 3) };
-            let found = state.outcomes().await.unwrap()["lake.a.b"];
+            let found = &state.outcomes(0).await.unwrap()["lake.a.b"];
             assert_eq!((found.last_success_ms, found.failures_in_a_row), expected);
         }
     }
@@ -154,7 +159,7 @@ mod tests {
     async fn a_database_from_a_newer_release_is_refused() {
         let dir = tempfile::tempdir().unwrap();
         let state = State::open(&uri(&dir)).await.unwrap();
-        sqlx::query("INSERT INTO icewright_migrations VALUES (999)").execute(&state.pool).await.unwrap();
+        sqlx::query("INSERT INTO icewright_migrations VALUES (999)").execute(&state.database.pool).await.unwrap();
         let error = State::open(&uri(&dir)).await.unwrap_err();
         assert!(error.message.contains("format 999"), "{error}");
     }

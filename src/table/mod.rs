@@ -4,6 +4,7 @@ mod commit;
 pub mod define;
 pub mod delete;
 mod delete_index;
+mod dropped;
 pub mod foreign;
 mod hadoop;
 mod names;

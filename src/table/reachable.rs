@@ -83,7 +83,7 @@ pub async fn manifests_and_lists_of(
 #[derive(Debug, Default)]
 pub struct Walk {
     snapshots: HashSet<i64>,
-    manifests: Seen,
+    pub(super) manifests: Seen,
 }
 
 impl Walk {
@@ -164,8 +164,16 @@ impl Candidates {
         self.names.iter().map(String::as_str)
     }
 
+    pub(super) fn unspared(&self) -> impl Iterator<Item = &Location> {
+        self.files.iter().filter(|(_, candidate)| candidate.is_some()).map(|(file, _)| file)
+    }
+
+    pub(super) fn is_unspared(&self, file: &Location) -> bool {
+        self.files.get(file).is_some_and(Option::is_some)
+    }
+
     pub fn has_unspared(&self, test: impl Fn(&Location) -> bool) -> bool {
-        self.files.iter().any(|(file, candidate)| candidate.is_some() && test(file))
+        self.unspared().any(test)
     }
 
     /// Drops the candidates for which `keeps` holds.

@@ -177,7 +177,7 @@ impl NewSnapshot {
         commit.send_naming(base, &change, &self.drafts, &self.files).await
     }
 
-    async fn finish(&mut self, base: &Table, branch: &str, kept: Vec<ManifestFile>, now_ms: i64) -> Result<Change> {
+    pub async fn finish(&mut self, base: &Table, branch: &str, kept: Vec<ManifestFile>, now_ms: i64) -> Result<Change> {
         self.flush(base).await?;
         let (metadata, parent) = (&*base.metadata, base.metadata.head(branch));
         let version = metadata.format_version;

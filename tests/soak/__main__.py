@@ -1,6 +1,7 @@
 """Kills two servers at random while they maintain a table that another process appends to and deletes from.
 
 No acknowledged row may ever be lost, doubled or revived, and one last call must clean up what was left.
+Expired files and orphans go to the trash, which the servers also restore and empty.
 The seed fixes every choice, but not how the processes interleave.
 """
 
@@ -20,8 +21,8 @@ from io import StringIO
 from pathlib import Path
 from queue import Empty
 
-from harness.calls import NO_RETENTION_CHECK
-from harness.lake import Lake, files_on_disk, live_files, reachable_files, rows
+from harness.calls import NO_RETENTION_CHECK, system
+from harness.lake import Lake, files_on_disk, files_with_trash, live_files, reachable_files, rows
 from harness.results import succeed
 
 from .maintainer import Calls, Maintainer, everything, server_of
@@ -48,7 +49,8 @@ def kill_servers(lake: Lake, kills: int, chance: random.Random, writer_ended: Ca
     def start() -> None:
         apart = chance.random() < SHARE_WITHOUT_LEASE
         state_dir = Path(tempfile.mkdtemp(prefix="state-", dir=lake.data_dir)) if apart else lake.data_dir
-        servers.append(Maintainer(server_of(lake, state_dir), calls, lake.data_dir / "servers.log"))
+        log, own_chance = lake.data_dir / "servers.log", random.Random(chance.random())
+        servers.append(Maintainer(server_of(lake, state_dir), calls, log, own_chance))
 
     try:
         start()
@@ -92,13 +94,16 @@ def clean_up_and_check(lake: Lake, ledger: Ledger) -> int:
     assert needed <= on_disk, f"a kept snapshot lacks {needed - on_disk}"
 
     with redirect_stdout(StringIO()), server_of(lake, lake.data_dir) as server:
-        succeed(server, NO_RETENTION_CHECK, everything(orphan_age_seconds=0))
+        # The metadata file that could undo an expiry goes only after that expiry's trash.
+        for _ in range(2):
+            succeed(server, NO_RETENTION_CHECK, everything(orphan_age_seconds=0))
+            server.sql(system("empty_trash", TABLE))
         for result in (rows(table), server.sql(f"SELECT id FROM {TABLE}")):
             check_ids([row["id"] for row in result], ledger.ids, ledger.next_id)
 
     read_checked(table, ledger.ids, ledger.next_id)
     assert len(live_files(table)) <= SHARDS, "the last call left small files or delete files"
-    wrong = files_on_disk(table.location()) ^ reachable_files(table)
+    wrong = files_with_trash(table.location()) ^ reachable_files(table)
     assert not wrong, f"after the last call, these files are left over or missing: {wrong}"
     return len(on_disk - needed)
 
@@ -120,6 +125,7 @@ def soak(lake: Lake, kills: int, seed: int) -> None:
     print(f"Passed: {kills} kills in {time.monotonic() - started:.0f} s, seed {seed}.")
     print(f"The writer committed {commits}, and lost {ledger.lost_races} races.")
     print(f"Of its {ledger.next_id} rows, the {len(ledger.ids)} that it did not delete are there, once each.")
+    print(f"Between sweeps, the servers ran {dict(calls.on_trash)}.")
     print(f"The last call removed all {left_over} files that nothing needed.")
     print(f"Before that, {calls.succeeded} calls gave status 0, and {calls.failures.total()} gave status 1.")
     for cause, count in Counter(map(cause_of, calls.failures.elements())).most_common():

@@ -5,12 +5,16 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from queue import SimpleQueue
+from random import Random
+from typing import Any
 
 import psycopg
 
-from harness.calls import NO_RETENTION_CHECK, ago, sweep
+from harness.calls import NO_RETENTION_CHECK, ago, sweep, system
 from harness.lake import Lake
 from harness.server import Server, data_source
+
+from .writer import TABLE
 
 # As in production, the orphan threshold must exceed the time between a writer's first file and its commit.
 ORPHAN_AGE_SECONDS = 20
@@ -22,6 +26,8 @@ class Calls:
 
     succeeded: int = 0
     failures: Counter[str] = field(default_factory=Counter)
+    on_trash: Counter[str] = field(default_factory=Counter)
+    """The calls that restored files, or emptied the trash."""
     answers: SimpleQueue["Maintainer"] = field(default_factory=SimpleQueue)
     """The server behind each answer, in order."""
 
@@ -29,7 +35,7 @@ class Calls:
 def server_of(lake: Lake, state_dir: Path) -> Server:
     """Servers with the same `state_dir` share their leases."""
     source = data_source("lake", database="admin_denodo_mpp", name="embedded_mpp", type="sql", uri=lake.uri)
-    return Server(state_dir, f"lease_seconds = 1\n{source}")
+    return Server(state_dir, f"lease_seconds = 1\n[trash]\nexpired_days = 1\n{source}")
 
 
 def everything(orphan_age_seconds: float) -> str:
@@ -42,7 +48,8 @@ def everything(orphan_age_seconds: float) -> str:
 
 
 class Maintainer:
-    def __init__(self, server: Server, calls: Calls, log: Path) -> None:
+    def __init__(self, server: Server, calls: Calls, log: Path, chance: Random) -> None:
+        self._chance = chance
         self._server = server.__enter__()
         self._calls = calls
         self._log = log
@@ -60,6 +67,19 @@ class Maintainer:
         assert ended_early is None, f"a call ended before the kill: {ended_early}"
         assert "panicked" not in self._server.log, "a server panicked"
 
+    def _work_on_trash(self, connection: psycopg.Connection[Any]) -> None:
+        """A restored file is an orphan again, so files keep moving both ways."""
+        procedure = self._chance.choice(["restore_files", "empty_trash", None, None])
+        if not procedure:
+            return
+        try:
+            connection.execute(system(procedure, TABLE).encode())
+            self._calls.on_trash[procedure] += 1
+        except psycopg.Error as error:
+            if connection.broken:
+                raise
+            self._calls.failures[f"{procedure} failed: {error}"] += 1
+
     def _call_until_killed(self) -> None:
         try:
             with self._server.connect() as connection:
@@ -71,5 +91,6 @@ class Maintainer:
                         else:
                             self._calls.failures[details] += 1
                     self._calls.answers.put(self)
+                    self._work_on_trash(connection)
         except psycopg.Error as error:
             self._ended_by = error

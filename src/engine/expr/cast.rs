@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Decimal128Array, ListArray, MapArray, StructArray, make_array, new_null_array,
+    Array, ArrayRef, AsArray, Decimal128Array, ListArray, ListBuilder, MapArray, StringBuilder, StructArray,
+    make_array, new_null_array,
 };
 use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, Int64Type, TimeUnit};
 
@@ -63,7 +64,7 @@ pub fn out_of_range(of: Type) -> Error {
 pub fn check_exists(from: Type, to: Type) -> Result<()> {
     let exists = from == to
         || from.is_untyped()
-        || from == Text && to != Other
+        || from == Text
         || to == Text
         || from.is_number() && to.is_number()
         || from.is_moment() && (to.is_moment() || to == Time && from != Date)
@@ -78,6 +79,13 @@ pub fn cast(array: &ArrayRef, from: &Field, to: &Field, style: &TimeStyle) -> Re
     let (source, target) = (Type::of(from), Type::of(to));
     check_exists(source, target)?;
     let cast = match (source, target) {
+        (Text, Other) => {
+            let mut lists = ListBuilder::new(StringBuilder::new());
+            for text in String::read(array)? {
+                lists.append_option(text.as_deref().map(read::array).transpose()?);
+            }
+            nested(&(Arc::new(lists.finish()) as ArrayRef), to.data_type(), style)?
+        }
         (Other, Other) => nested(array, to.data_type(), style)?,
         _ => between(&canonical(array, source, style)?, source, target, style)?,
     };

@@ -198,6 +198,12 @@ impl Lowering {
         let resolver = &self.resolver;
         let arguments = match (name, &arguments[..]) {
             ("make_array", [_, ..]) => resolver.unified(arguments, Type::widest)?,
+            // They would cut a value between two others to the scale of those.
+            ("median" | "percentile_cont" | "approx_median", _)
+                if arguments.iter().all(|value| value.of.is_number()) =>
+            {
+                arguments.into_iter().map(|value| resolver.cast(value, Type::Float8)).collect::<Result<_>>()?
+            }
             ("concat" | "concat_ws", _) => {
                 arguments.into_iter().map(|value| resolver.output(value)).collect::<Result<_>>()?
             }
@@ -213,11 +219,7 @@ impl Lowering {
                     return Err(err!(Unsupported, "a search in an array of {of} values is not supported"));
                 }
                 let items = Field::new_list("", resolver.field(of).with_name("item"), true);
-                let list = if list.of == Type::Other || matches!(list.expr, Expr::Placeholder(_)) {
-                    resolver.cast_to(list.clone(), items)?
-                } else {
-                    list.clone()
-                };
+                let list = resolver.cast_to(list.clone(), items)?;
                 return Ok(vec![list.expr, resolver.cast(item.clone(), of)?.expr]);
             }
             _ => arguments,
@@ -228,6 +230,7 @@ impl Lowering {
             Type::Decimal(..) if !is_carrier && value.constant().is_some() => {
                 Ok(resolver.cast(value, Type::Float8)?.folded())
             }
+            Type::Float8 if !is_carrier => Ok(value.folded()),
             _ => Ok(value.expr),
         };
         arguments.into_iter().map(plain).collect()

@@ -37,7 +37,7 @@ pub use dialect::parser;
 pub use lower::Lowering;
 pub use monotone::{bounds_of, ordered_by};
 pub use pending::install;
-pub use read::instant as read_instant;
+pub use read::{instant as read_instant, interval as read_interval};
 pub use syntax::{call, rewrite};
 pub use types::{NUMERIC, is_numeric_text};
 pub use write::to_text;

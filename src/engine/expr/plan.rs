@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, DFSchemaRef, JoinConstraint};
+use datafusion::common::{Column, DFSchema, DFSchemaRef, JoinConstraint, ScalarValue};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::functions_aggregate::expr_fn::min;
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{
     Aggregate, Distinct, DistinctOn, Expr, Filter, Join, Limit, LogicalPlan, Operator, Projection, RecursiveQuery,
-    Sort, TableScan, Union, Values, Window,
+    Sort, SortExpr, TableScan, Union, Values, Window, lit,
 };
 
 use super::compare::needs_key;
@@ -110,11 +110,7 @@ impl Lowering {
     /// As they are given out: a small integer literal is an `integer`.
     fn outputs(&self, exprs: Vec<Expr>, scope: &Scope) -> Result<Vec<Expr>> {
         let output = |expr: Expr| match expr {
-            Expr::Literal(datafusion::common::ScalarValue::Int64(Some(number)), _)
-                if let Ok(small) = i32::try_from(number) =>
-            {
-                datafusion::logical_expr::lit(small)
-            }
+            Expr::Literal(ScalarValue::Int64(Some(number)), _) if let Ok(small) = i32::try_from(number) => lit(small),
             expr => expr,
         };
         Ok(self.exprs(exprs, scope)?.into_iter().map(output).collect())
@@ -130,7 +126,7 @@ impl Lowering {
         };
         let scope = &outer
             .with(&plan.inputs().first().map_or_else(|| DFSchema::empty().into(), |input| input.schema().clone()));
-        let sorted = |order: Vec<datafusion::logical_expr::SortExpr>| {
+        let sorted = |order: Vec<SortExpr>| {
             let lowered = order.into_iter().map(|by| Ok(by.with_expr(self.expr(by.expr.clone().unalias(), scope)?)));
             self.order(lowered.collect::<Result<_>>()?, scope)
         };
@@ -213,7 +209,8 @@ impl Lowering {
                 };
                 keys.push(group.map_children(|member| Ok(key(member)?))?.data);
                 exprs.extend(grouping_set_to_exprlist(&keys)?.into_iter().map(column_of));
-                exprs.push(Expr::Column(Column::from_name(Aggregate::INTERNAL_GROUPING_ID)));
+                // In the place of DataFusion's id of the set, which only its own `grouping` reads.
+                exprs.push(lit(0));
                 continue;
             }
             let group = scope.typed(group)?;

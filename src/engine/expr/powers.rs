@@ -67,13 +67,19 @@ fn ln_at(x: &BigDecimal, scale: i64) -> BigDecimal {
     if tens == 0 { mantissa } else { mantissa + series(&10.into()) * tens }
 }
 
+fn rough_log10(x: &BigDecimal) -> f64 {
+    let tens = x.order_of_magnitude();
+    let mantissa = BigDecimal::new(x.as_bigint_and_scale().0.into_owned(), x.fractional_digit_count() + tens);
+    mantissa.to_f64().unwrap_or(1.0).log10() + tens as f64
+}
+
 fn rough_ln(x: &Numeric) -> Result<f64> {
     if x.is_negative() || x.0.is_zero() {
         return Err(no_logarithm());
     }
     match (&x.0 - 1_i32).to_f64().filter(|excess| excess.abs() < 0.5) {
         Some(excess) => Ok(excess.ln_1p()),
-        None => Ok(ln_at(&x.0, GUARD_DIGITS).to_f64().unwrap_or_default()),
+        None => Ok(rough_log10(&x.0) * std::f64::consts::LN_10),
     }
 }
 
@@ -125,7 +131,12 @@ pub fn power(base: &Numeric, exponent: &Numeric) -> Result<Numeric> {
         let times = exponent.0.abs().to_u32().filter(|times| u64::from(*times) * base.0.digits() <= MAX_EXACT_DIGITS);
         let times = times
             .ok_or_else(|| err!(Limit, "an exact power may have {MAX_EXACT_DIGITS} digits while it is computed"))?;
-        let (digits, scale) = (base.0.as_bigint_and_scale().0.pow(times), inexact_scale(0, base.scale()));
+        let digits_in_base = if base.0.is_zero() { 0.0 } else { rough_log10(&base.0.abs()) };
+        let whole_digits = (digits_in_base * exponent.0.to_f64().unwrap_or_default()) as i64;
+        let (digits, scale) = (
+            base.0.as_bigint_and_scale().0.pow(times),
+            inexact_scale(whole_digits, base.scale().max(exponent.scale())),
+        );
         let exact = BigDecimal::new(digits, base.scale() * i64::from(times));
         return Numeric::at_scale(
             if exponent.is_negative() { quotient(&BigDecimal::one(), &exact, scale) } else { exact },

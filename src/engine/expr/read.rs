@@ -32,6 +32,10 @@ static INTERVAL_PART: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+static ARRAY_ITEM: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"(?su)^\s*(?:"(?<quoted>(?:[^"\\]|\\.)*)"\s*|(?<bare>[^"\\{},]+))(?:,|$)"#));
+static ESCAPE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?su)\\(.)"));
+
 fn invalid(of: Type, text: &str) -> Error {
     let kind =
         if of.is_moment() || matches!(of, Type::Time | Type::Interval) { Kind::BadTimestamp } else { Kind::BadText };
@@ -111,6 +115,22 @@ pub fn bytea(text: &str) -> Result<Vec<u8>> {
         bytes.push(next);
         rest = &rest[length..];
     }
+}
+
+/// The items of `{a,"b c",NULL}`, which has one dimension.
+pub fn array(text: &str) -> Result<Vec<Option<String>>> {
+    let malformed = || err!(BadText, "malformed array literal: \"{text}\"");
+    let inside = text.trim_ascii().strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).ok_or_else(malformed)?;
+    let (mut rest, mut items) = (Some(inside).filter(|inside| !inside.trim_ascii().is_empty()), Vec::new());
+    while let Some(unread) = rest {
+        let found = ARRAY_ITEM.captures(unread).ok_or_else(malformed)?;
+        items.push(match found.name("quoted") {
+            Some(quoted) => Some(ESCAPE.replace_all(quoted.as_str(), "$1").into_owned()),
+            None => Some(found["bare"].trim_ascii().to_owned()).filter(|bare| !bare.eq_ignore_ascii_case("null")),
+        });
+        rest = found[0].ends_with(',').then(|| &unread[found[0].len()..]);
+    }
+    Ok(items)
 }
 
 fn number(found: &Captures, name: &str) -> i64 {

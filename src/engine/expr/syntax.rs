@@ -43,6 +43,7 @@ fn cast(function: &str, value: Expr, data_type: DataType) -> Expr {
     call(function, [value, Expr::Cast { kind: CastKind::Cast, expr, data_type, array: false, format: None }])
 }
 
+/// In words that DataFusion reads as PostgreSQL does. It stays an interval, since a window's frame takes no call.
 fn interval(interval: ast::Interval) -> Result<Expr> {
     let written = match &*interval.value {
         Expr::Value(literal) => literal.value.clone().into_string().unwrap_or_else(|| literal.to_string()),
@@ -59,7 +60,9 @@ fn interval(interval: ast::Interval) -> Result<Expr> {
             );
         }
     };
-    Ok(cast("cast", text(written), DataType::Interval { fields: None, precision: None }))
+    let span = super::read::interval(&written)?;
+    let value = Box::new(text(format!("{} months {} days {} microseconds", span.months, span.days, span.micros)));
+    Ok(Expr::Interval(ast::Interval { value, leading_field: None, ..interval }))
 }
 
 fn rewritten(expr: Expr) -> Result<Expr> {
@@ -158,7 +161,9 @@ impl TypePlanner for TypeNames {
                     (Type::Decimal(precision as u8, scale as u8), None)
                 }
                 _ => {
-                    return Err(err!(Unsupported, "{written} needs a precision of 1 to 38, and no greater scale").into());
+                    return Err(
+                        err!(Unsupported, "{written} needs a precision of 1 to 38, and no greater scale").into()
+                    );
                 }
             },
             T::Varchar(length) | T::CharacterVarying(length) | T::Char(length) | T::Character(length) => match length {

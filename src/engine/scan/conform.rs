@@ -99,8 +99,12 @@ pub fn check_names(stored: &[Stored], fields: &[NestedFieldRef]) -> Result<()> {
         let Some(column) = stored.iter().find(|column| column.id == Some(field.id)) else {
             match stored.iter().filter_map(|column| column.near.as_ref()).find(|(_, id)| *id == field.id) {
                 Some((name, _)) => {
-                    return Err(err!(Unsupported, "only some engines read its column \"{name}\" as \"{}\"", field.name)
-                        .hint("Add that spelling to schema.name-mapping.default."));
+                    return Err(err!(
+                        Unsupported,
+                        "only some engines read its column \"{name}\" as \"{}\"",
+                        field.name
+                    )
+                    .hint("Add that spelling to schema.name-mapping.default."));
                 }
                 None => continue,
             }

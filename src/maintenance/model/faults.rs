@@ -11,8 +11,8 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMultipartOptions,
-    PutOptions, PutPayload, PutResult,
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult,
 };
 use serde_json::Value as Json;
 
@@ -22,7 +22,7 @@ use crate::error::{Result, err};
 use crate::format::update::{self, Change};
 use crate::storage::{Location, Storage};
 use crate::sync::lock;
-use crate::table::Table;
+use crate::table::{Table, trash};
 
 const ROOT: &str = "s3://model/";
 pub const LOCATION: &str = "s3://model/table";
@@ -138,7 +138,30 @@ impl Lake {
         }
     }
 
+    /// Those that are not in the trash.
     pub async fn files(&self) -> BTreeSet<String> {
+        self.files_with_trash().await.into_iter().filter(|file| !file.contains(trash::FOLDER)).collect()
+    }
+
+    /// The paths of those that are in their place or in the trash.
+    pub async fn recoverable(&self) -> BTreeSet<String> {
+        let place = |file: String| match file.split_once("/files/") {
+            Some((_, path)) => Some(format!("{LOCATION}/{path}")),
+            None => Some(file).filter(|file| !file.contains(trash::FOLDER)),
+        };
+        self.files_with_trash().await.into_iter().filter_map(place).collect()
+    }
+
+    /// As a removal long ago would have left a file that a slow writer then committed. It is due to be purged.
+    pub async fn misplace(&self, file: &str) {
+        let (folder, path) = (format!("table/{}/1-0", trash::FOLDER), &file[LOCATION.len()..]);
+        let label = r#"{"removed_at_ms": 1, "purge_after_ms": 2}"#;
+        self.store.put(&format!("{folder}/label.json").into(), label.into()).await.unwrap();
+        let [from, to] = [format!("table{path}"), format!("{folder}/files{path}")].map(|key| Path::parse(key).unwrap());
+        self.store.rename(&from, &to).await.unwrap();
+    }
+
+    pub async fn files_with_trash(&self) -> BTreeSet<String> {
         self.store.list(None).map_ok(|file| format!("{ROOT}{}", file.location)).try_collect().await.unwrap()
     }
 }

@@ -1,6 +1,7 @@
 //! The model test: random histories, with maintenance between and during their steps, under faults.
 //!
 //! After every step, each kept snapshot holds the model's rows and all its files exist.
+//! Whatever a step removes under the trash can be restored, and a live file in the trash is never purged.
 //! `ICEWRIGHT_SEEDS=0..10000` picks other seeds.
 
 mod faults;
@@ -19,15 +20,17 @@ use tokio::sync::Mutex;
 use self::faults::{Fault, Lake, Plan};
 use self::writer::Writer;
 use super::routine::{self, Operation};
-use super::{Retention, Worker, compact, orphans};
+use super::{Retention, Worker, compact, orphans, trash};
 use crate::catalog::Sources;
 use crate::clock::Clock;
-use crate::config::SwapConfig;
+use crate::config::{SwapConfig, TrashConfig};
+use crate::engine::expr::TimeStyle;
 use crate::engine::write::Method;
 use crate::engine::{Condition, Engine};
 use crate::format::sort_order::Order;
 use crate::job::Job;
 use crate::table::Neighbours;
+use crate::table::delete::Exit;
 
 /// The binary's allocator. The system's takes a third of this test's time.
 #[global_allocator]
@@ -41,7 +44,9 @@ const EXHAUSTIVE_EVERY: usize = 4;
 const MEMORY_BYTES: usize = 300;
 
 enum Step {
-    Routine(Vec<Operation>),
+    /// With the days for which what it removes stays in the trash.
+    Routine(Vec<Operation>, u16),
+    Trash(Exit),
     /// Leaves some of a partition's files, and so some of its deletes.
     Partial(compact::Options),
     Deletes(compact::Options),
@@ -66,6 +71,9 @@ fn random_step(random: &mut StdRng) -> Step {
     if random.random_bool(0.1) {
         return Step::Deletes(all);
     }
+    if random.random_bool(0.1) {
+        return Step::Trash(if random.random() { Exit::Restore } else { Exit::Purge });
+    }
     if random.random_bool(0.3) {
         let tokens = vec![
             Token::make_word("id", None),
@@ -74,7 +82,7 @@ fn random_step(random: &mut StdRng) -> Step {
         ];
         let order = random.random_bool(0.3).then(|| Order::Z(vec![1]));
         return Step::Partial(compact::Options {
-            condition: Some(Condition { tokens, time_zone: "UTC".to_owned() }),
+            condition: Some(Condition { tokens, style: TimeStyle::new("UTC", false).unwrap() }),
             max_commits: random.random_range(1..4),
             output_spec_id: random.random_bool(0.4).then_some(0),
             keeps_sequence: random.random_bool(0.7),
@@ -82,7 +90,8 @@ fn random_step(random: &mut StdRng) -> Step {
             ..all
         });
     }
-    Step::Routine(operations(random.random_range(1..4)).into_iter().filter(|_| random.random_bool(0.6)).collect())
+    let some = operations(random.random_range(1..4)).into_iter().filter(|_| random.random_bool(0.6)).collect();
+    Step::Routine(some, random.random_range(0..3))
 }
 
 /// Runs a step under a plan of faults. Returns the failure that it reported, if any.
@@ -91,9 +100,15 @@ async fn maintain(engine: &Engine, lake: &Lake, step: &Step, plan: &Arc<Plan>) -
     let neighbours = Neighbours::new(&Sources([table.source.clone()].into()), None);
     let worker = Worker::new(Job::detached(Clock::default()), engine.clone(), neighbours);
     let failure = match step {
-        Step::Routine(operations) => Some(routine::run(&worker, &table, operations).await.unwrap())
-            .filter(|done| done.failed)
-            .map(|done| done.details),
+        Step::Routine(operations, days) => {
+            let worker = Worker { trash: TrashConfig { orphan_days: *days, expired_days: *days }, ..worker };
+            Some(routine::run(&worker, &table, operations).await.unwrap())
+                .filter(|done| done.failed())
+                .map(|done| done.details())
+        }
+        Step::Trash(exit) => {
+            trash::run(&worker, &table, *exit, &Default::default()).await.err().map(|error| error.message)
+        }
         Step::Deletes(options) => {
             compact::deletes::run(&worker, &table, options).await.err().map(|error| error.message)
         }
@@ -108,10 +123,33 @@ async fn fail_every_call(engine: &Engine, writer: &Writer, step: &Step, random: 
     for call in 0.. {
         let (lake, mut oracle) = (writer.lake.fork(), writer.oracle.clone());
         let plan = Plan::failing(call, Fault::ALL[random.random_range(0..Fault::ALL.len())]);
+        let before = lake.recoverable().await;
         let failure = maintain(engine, &lake, step, &plan).await;
         oracle.check(engine, &lake).await;
+        if !matches!(step, Step::Routine(_, 0) | Step::Trash(Exit::Purge)) {
+            assert_eq!(before.difference(&lake.recoverable().await).next(), None, "a file passed the trash by");
+        }
         if !plan.has_failed() {
             assert_eq!(failure, None);
+            return call;
+        }
+    }
+    unreachable!()
+}
+
+/// A live file lies in the trash, and is due. Whichever call fails, it is not purged, and the next run puts it back.
+async fn fail_every_put_back(engine: &Engine, writer: &Writer, random: &mut StdRng) -> usize {
+    let files = writer.oracle.files_of_head(&writer.lake.table().await);
+    let (file, [.., orphans]) = (&files[random.random_range(0..files.len())], operations(1));
+    let step = if random.random() { Step::Routine(vec![orphans], 1) } else { Step::Trash(Exit::Purge) };
+    for call in 0.. {
+        let (lake, plan) = (writer.lake.fork(), Plan::failing(call, Fault::ALL[random.random_range(0..2)]));
+        lake.misplace(file).await;
+        maintain(engine, &lake, &step, &plan).await;
+        assert!(lake.recoverable().await.contains(file), "{file} was purged");
+        assert_eq!(maintain(engine, &lake, &step, &Plan::none()).await, None);
+        writer.oracle.clone().check(engine, &lake).await;
+        if !plan.has_failed() {
             return call;
         }
     }
@@ -155,15 +193,25 @@ async fn history(engine: Engine, seed: u64) -> usize {
         writer.lock().await.oracle.check(&engine, &lake).await;
     }
 
+    if exhaustive_round == ROUNDS {
+        faults += fail_every_put_back(&engine, &*writer.lock().await, &mut random).await;
+    }
+
     // Left in peace, one run cleans up after all of that, and the next finds nothing to do.
-    let (mut writer, all) = (writer.lock().await, Step::Routine(operations(1).into()));
+    let (mut writer, all) = (writer.lock().await, Step::Routine(operations(1).into(), 1));
     let lake = writer.lake.clone();
     assert_eq!(maintain(&engine, &lake, &all, &Plan::none()).await, None);
+    let purge = Step::Trash(Exit::Purge);
+    assert_eq!(maintain(&engine, &lake, &purge, &Plan::none()).await, None);
+    // Only now does the metadata file go that could have undone an expiry.
+    for step in [&all, &purge] {
+        assert_eq!(maintain(&engine, &lake, step, &Plan::none()).await, None);
+    }
     writer.oracle.check(&engine, &lake).await;
     writer.oracle.check_tidy(&lake).await;
-    let before = lake.files().await;
+    let before = lake.files_with_trash().await;
     assert_eq!(maintain(&engine, &lake, &all, &Plan::none()).await, None);
-    assert_eq!(lake.files().await, before, "a second run changed files");
+    assert_eq!(lake.files_with_trash().await, before, "a second run changed files");
     faults
 }
 

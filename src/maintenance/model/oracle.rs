@@ -136,6 +136,11 @@ impl Oracle {
         self.checked.insert(id, Checked { files: Arc::new(files), lineage });
     }
 
+    /// The manifest list, manifests, data files and delete files of main.
+    pub fn files_of_head(&self, table: &Table) -> Vec<String> {
+        self.checked[&table.metadata.head(MAIN).unwrap().snapshot_id].files.iter().cloned().collect()
+    }
+
     fn needed(&self, table: &Table) -> BTreeSet<String> {
         let metadata = &table.metadata;
         let of_snapshots =
@@ -147,7 +152,7 @@ impl Oracle {
 
     pub async fn check_tidy(&self, lake: &Lake) {
         let table = lake.table().await;
-        assert_eq!(lake.files().await, self.needed(&table), "files are left over");
+        assert_eq!(lake.files_with_trash().await, self.needed(&table), "files are left over");
         let head = table.metadata.head(MAIN).unwrap();
         assert_eq!(head.total("total-delete-files"), Some(0));
         assert_eq!(head.total("total-records"), Some(self.refs[MAIN].len() as u64));

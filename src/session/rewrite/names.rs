@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::sql::sqlparser::ast::{Expr, Ident, Select, SelectItem, SetExpr};
+use datafusion::sql::sqlparser::ast::{DataType, Expr, Ident, Select, SelectItem, SetExpr};
 
 use crate::session::parse::normal;
 use crate::session::pg_catalog;
+use crate::session::pg_type::TYPES;
 
 /// What follows it in a name only tells that name from an equal one, and is not shown.
 const MARK: char = '\u{1f}';
@@ -32,6 +33,19 @@ fn of_column(name: &Ident) -> Name {
     Name { own: normal(name), in_postgres: normal(name), ..Default::default() }
 }
 
+/// As `pg_type` has it.
+fn type_name(of: &DataType) -> String {
+    let written = of.to_string().to_lowercase();
+    let name = match written.split(['(', '[']).next().unwrap_or_default() {
+        _ if written.starts_with("timestamp") && written.ends_with(" with time zone") => "timestamptz",
+        "int" => "integer",
+        "float" | "double" => "double precision",
+        "decimal" => "numeric",
+        name => name,
+    };
+    TYPES.iter().find(|(_, _, in_sql, ..)| *in_sql == name).map_or(name, |(of, ..)| of.name()).to_owned()
+}
+
 fn of_expr(expr: &Expr) -> Name {
     let own = || expr.to_string().to_lowercase();
     let computed = |name: &str| Name { in_postgres: name.to_owned(), is_of_postgres: true, ..Default::default() };
@@ -42,10 +56,10 @@ fn of_expr(expr: &Expr) -> Name {
         }
         Expr::Nested(inner) => Name { qualified: None, ..of_expr(inner) },
         Expr::Cast { expr: inner, data_type, .. } => match of_expr(inner).in_postgres {
-            name if name == UNNAMED => computed(&data_type.to_string().to_lowercase()),
+            name if name == UNNAMED => computed(&type_name(data_type)),
             name => computed(&name),
         },
-        Expr::TypedString(typed) => computed(&typed.data_type.to_string().to_lowercase()),
+        Expr::TypedString(typed) => computed(&type_name(&typed.data_type)),
         Expr::Interval(_) => computed("interval"),
         Expr::Case { .. } => computed("case"),
         Expr::Extract { .. } => computed("extract"),

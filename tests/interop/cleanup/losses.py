@@ -11,12 +11,11 @@ import pyarrow.parquet as pq
 from pyiceberg.table import Table
 
 from harness.calls import system
-from harness.lake import Lake, age, files_on_disk, local_path, rows
+from harness.lake import Lake, age, files_with_trash, local_path, rows
 from harness.results import error_of
 from harness.server import Server
 from harness.tables import CONTROL, fragmented, notes
 
-TRASH = "_icewright_trash"
 EXPIRE = system("expire_snapshots", CONTROL)
 REMOVE_ORPHANS = system("remove_orphan_files", CONTROL)
 VACUUM = f"VACUUM {CONTROL}"
@@ -47,9 +46,9 @@ def rows_by_snapshot(table: Table) -> dict[int, list[dict[str, Any]]]:
 def nothing_removed(folder: Path | str) -> Iterator[None]:
     """Ages every file under the folder. Each is still in its place afterwards."""
     age(folder)
-    before = files_on_disk(folder)
+    before = files_with_trash(folder)
     yield
-    removed = before - files_on_disk(folder)
+    removed = before - files_with_trash(folder)
     assert not removed, f"removed: {sorted(map(str, removed))}"
 
 
@@ -85,4 +84,4 @@ def restore(server: Server, table: str = CONTROL, **arguments: object) -> tuple[
 
 def is_stored(content: bytes, folder: Path | str) -> bool:
     """Whether any file under the folder holds these bytes, be it in the trash."""
-    return any(content in path.read_bytes() for path in files_on_disk(folder))
+    return any(content in path.read_bytes() for path in files_with_trash(folder))

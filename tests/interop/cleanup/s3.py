@@ -50,7 +50,7 @@ class Littered:
         """A key that each operation would take."""
 
     def keys(self) -> set[str]:
-        return self._minio.keys(self.bucket)
+        return self._minio.keys_with_trash(self.bucket)
 
     def tags(self, key: str) -> dict[str, str]:
         tags = self._minio.client.get_object_tagging(Bucket=self.bucket, Key=key)["TagSet"]

@@ -8,7 +8,6 @@ import pytest
 from cleanup.losses import (
     EXPIRE,
     REMOVE_ORPHANS,
-    TRASH,
     VACUUM,
     is_stored,
     old_parquet_file,
@@ -19,7 +18,7 @@ from cleanup.losses import (
     trashed,
 )
 from harness.calls import remove_orphans, sweep, system
-from harness.lake import age, files_on_disk, local_path, reachable_files, rows
+from harness.lake import TRASH, age, files_with_trash, local_path, reachable_files, rows
 from harness.results import error_of, succeed
 from harness.server import Server
 from harness.tables import CONTROL, NOTES, fragmented, notes, orphan
@@ -204,7 +203,7 @@ def test_orphan_removal_purges_what_is_due_and_no_more(table, server, clock):
 
     clock.advance(days=7)
     succeed(server, remove_orphans())
-    assert files_on_disk(table.location()) == reachable_files(table)
+    assert files_with_trash(table.location()) == reachable_files(table)
 
 
 def test_a_dry_run_neither_moves_nor_purges(table, server, clock):
@@ -233,7 +232,7 @@ def test_empty_trash_deletes_what_was_removed_before_an_instant_or_else_everythi
     assert trashed(server) == {late_path} and not is_stored(early, table.location())
 
     assert server.sql(EMPTY) == [{"deleted_files_count": 1, "deleted_bytes_count": len(late)}]
-    assert files_on_disk(table.location()) == reachable_files(table)
+    assert files_with_trash(table.location()) == reachable_files(table)
 
 
 def test_the_trash_outlives_the_state_database(lake, table):
@@ -254,9 +253,9 @@ def test_the_trash_outlives_the_state_database(lake, table):
 
 def test_expired_snapshots_are_read_again_from_the_metadata_file_that_the_trash_names(lake, server):
     table = overwritten(lake, {"icewright.trash.expired_days": "3"})
-    before, files = rows_by_snapshot(table), files_on_disk(table.location())
+    before, files = rows_by_snapshot(table), files_with_trash(table.location())
     server.sql(EXPIRE)
-    freed, listed = files - files_on_disk(table.location()), trash(server)
+    freed, listed = files - files_with_trash(table.location()), trash(server)
 
     assert {local_path(row["path"]) for row in listed} == freed
     assert {row["operation"] for row in listed} == {"snapshots"}

@@ -5,10 +5,10 @@ import re
 import psycopg
 import pytest
 
-from cleanup.losses import TRASH, attempt, restore, trash
+from cleanup.losses import attempt, restore, trash
 from cleanup.s3 import Littered, is_copy, is_delete, of_everything, s3_error
 from harness.calls import remove_orphans, system
-from harness.lake import local_path
+from harness.lake import TRASH, local_path
 from harness.proxy import failing, pass_through
 from harness.results import error_of, succeed
 from harness.server import Server

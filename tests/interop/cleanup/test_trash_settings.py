@@ -6,7 +6,7 @@ import pytest
 
 from cleanup.losses import attempt, overwritten, trash
 from harness.calls import remove_orphans, sweep
-from harness.lake import files_on_disk, reachable_files
+from harness.lake import files_with_trash, reachable_files
 from harness.results import error_of, succeed
 from harness.server import Server
 from harness.tables import CONTROL, fragmented, orphan
@@ -60,7 +60,7 @@ def test_with_0_days_an_orphan_is_deleted_at_once(lake, server):
 
     succeed(server, setting("session", "orphan_days", 0), remove_orphans())
 
-    assert files_on_disk(table.location()) == reachable_files(table)
+    assert files_with_trash(table.location()) == reachable_files(table)
 
 
 def test_the_table_beats_the_session_which_beats_the_system_which_beats_the_config(lake):

@@ -78,9 +78,17 @@ def local_path(location: str) -> Path:
     return Path("/" + location.removeprefix("file:").lstrip("/"))
 
 
-def files_on_disk(folder: Path | str) -> set[Path]:
+TRASH = "_icewright_trash"
+
+
+def files_with_trash(folder: Path | str) -> set[Path]:
     """Every file under a folder or a local location."""
     return {path for path in local_path(str(folder)).rglob("*") if path.is_file()}
+
+
+def files_on_disk(folder: Path | str) -> set[Path]:
+    """Those that are not in a table's trash."""
+    return {path for path in files_with_trash(folder) if TRASH not in path.parts}
 
 
 def age(path: Path | str, by: timedelta = timedelta(days=10)) -> None:

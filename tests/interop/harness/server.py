@@ -6,6 +6,7 @@ import re
 import select
 import subprocess
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,6 +55,7 @@ class Server:
     def __enter__(self) -> Self:
         descriptor, name = tempfile.mkstemp(prefix="icewright-", suffix=".log")
         self._log_path = Path(name)
+        self._killing = threading.Lock()
         self._final_log: str | None = None
         with _options(self.data_dir, self._config) as options, open(descriptor, "wb") as log:
             self._process = subprocess.Popen(
@@ -119,12 +121,13 @@ class Server:
 
     def kill(self) -> None:
         """Sends SIGKILL."""
-        if self._final_log is not None:
-            return
-        self._process.kill()
-        self._process.communicate()
-        self._final_log = self.log
-        self._log_path.unlink(missing_ok=True)
+        with self._killing:
+            if self._final_log is not None:
+                return
+            self._process.kill()
+            self._process.communicate()
+            self._final_log = self.log
+            self._log_path.unlink(missing_ok=True)
 
     def _read_port(self) -> int:
         assert self._process.stdout is not None

@@ -19,6 +19,7 @@ from typing import Any, Self
 import boto3
 import psycopg
 
+from harness.lake import TRASH
 from harness.tools import cache, program
 
 START_TIMEOUT_SECONDS = 120
@@ -178,6 +179,9 @@ class Minio(Service):
         return name
 
     def keys(self, bucket: str) -> set[str]:
+        return {key for key in self.keys_with_trash(bucket) if TRASH not in key.split("/")}
+
+    def keys_with_trash(self, bucket: str) -> set[str]:
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=bucket)
         return {item["Key"] for page in pages for item in page.get("Contents", [])}
 

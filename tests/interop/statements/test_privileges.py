@@ -31,6 +31,8 @@ def calls(idle_server, neglected_lake):
         ICEBERG_VIEWS: "",
         "system.register_table": f"'sales.twin', '{table.metadata_location}'",
         "system.cancel_job": "1",
+        "system.restore_files": f"'{CONTROL}'",
+        "system.empty_trash": f"'{CONTROL}'",
         "system.set_optimization": "true",
         "system.set_policy": "enabled => false",
         "system.reset_policy": "",
@@ -108,12 +110,16 @@ def test_reading_is_allowed(reader, query):
     assert reader.execute(query).fetchall()
 
 
-@pytest.mark.parametrize("demotion", ["ALTER USER reader NOADMIN", "DROP USER reader"])
-def test_a_demotion_reaches_an_open_connection_and_what_it_has_prepared(idle_server, reader, demotion):
+@pytest.mark.parametrize(
+    ("demotion", "sqlstate"), [("ALTER USER reader NOADMIN", "42501"), ("DROP USER reader", "28000")]
+)
+def test_a_demotion_reaches_an_open_connection_and_what_it_has_prepared(
+    idle_server, reader, demotion, sqlstate
+):
     harmless = f"CALL system.expire_snapshots('{CONTROL}', retain_last => 10)"
     idle_server.sql("ALTER USER reader ADMIN")
     assert sqlstate_of(reader, harmless, prepare=True) is None
 
     idle_server.sql(demotion)
 
-    assert sqlstate_of(reader, harmless, prepare=True) == "42501"
+    assert sqlstate_of(reader, harmless, prepare=True) == sqlstate

@@ -48,7 +48,6 @@ def test_an_orphan_threshold_under_24_hours_is_refused_before_any_work(idle_serv
 @pytest.mark.parametrize(
     "settings",
     [
-        ["SET SESSION lake.remove_orphan_files_min_retention = '1d'"],
         ["SET SESSION lake.expire_snapshots_min_retention = '0s'"],
         [CHECK_OFF["delta"], CHECK_OFF["delta"].replace("false", "true")],
         [CHECK_OFF["trino"], "RESET SESSION lake.remove_orphan_files_min_retention"],
@@ -174,3 +173,8 @@ def test_a_read_only_data_source_refuses_every_change_and_explains_any(lake, con
 
     assert state_of(lake) == before
     assert lake.catalog.list_namespaces() == [("sales",)]
+
+
+def test_a_minimum_retention_above_a_day_holds_for_orphans(idle_server):
+    least = "SET SESSION lake.remove_orphan_files_min_retention = '3d'"
+    assert "min_retention" in str(error_of(idle_server, least, remove_orphans("trino", hours=48)))

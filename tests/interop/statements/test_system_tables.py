@@ -96,7 +96,7 @@ def test_failures_are_counted_across_dialects_and_restarts_until_a_success(lake)
         manifest.write_text("not Avro")
         fail(server, sweep("compact"))
         with pytest.raises(psycopg.Error):
-            server.sql(system("rewrite_manifests", CONTROL))
+            server.sql(system("rewrite_data_files", CONTROL))
         manifest.write_bytes(content)
 
     with Server(lake.data_dir) as server:
