@@ -33,6 +33,7 @@ const CREATE_TABLES: [&str; 2] = [
 ];
 /// With a suffix, that many characters still fit a file system's 255 bytes.
 const SEGMENT_CHARS: usize = 50;
+const LOCK_TRIES: usize = 4;
 const THIS_TABLE: &str = "catalog_name = $1 AND table_namespace = $2 AND table_name = $3";
 
 pub struct SqlCatalog {
@@ -98,10 +99,23 @@ impl SqlCatalog {
         Ok(&self.database().await?.pool)
     }
 
+    /// Returns how many rows it changed. Nothing can cancel it, so it soon gives up on a lock.
+    async fn change(&self, text: &str, values: &[&str]) -> Result<u64> {
+        let pool = &self.database().await?.impatient;
+        for _ in 0..LOCK_TRIES {
+            let query = values.iter().fold(sqlx::query(text).bind(&self.name), |query, value| query.bind(*value));
+            match query.execute(pool).await {
+                Err(error) if database::is_locked(&error) => {}
+                done => return Ok(done?.rows_affected()),
+            }
+        }
+        Err(locked())
+    }
+
     /// The change is in a transaction of its own, so that only a lost reply to `COMMIT` leaves its outcome unknown.
     async fn swap_pointer(&self, database: &Database, name: &TableName, old: &str, new: &str) -> CommitOutcome {
         let not_made = |error: sqlx::Error| match database::is_locked(&error) {
-            true => CommitOutcome::Rejected(err!(Locked, "another process holds a lock on the catalog's database")),
+            true => CommitOutcome::Rejected(locked()),
             false => CommitOutcome::Rejected(error.into()),
         };
         let text = format!(
@@ -175,6 +189,10 @@ impl SqlCatalog {
     }
 }
 
+fn locked() -> Error {
+    err!(Locked, "another process holds a lock on the catalog's database")
+}
+
 fn decode(file: &[u8], path: &str) -> Result<Json> {
     metadata::decode(file).context(|| format!("metadata file {path}"))
 }
@@ -207,8 +225,7 @@ impl Catalog for SqlCatalog {
     async fn create_schema(&self, levels: &[String]) -> Result<()> {
         let insert =
             "INSERT INTO iceberg_namespace_properties VALUES ($1, $2, 'exists', 'true') ON CONFLICT DO NOTHING";
-        sqlx::query(insert).bind(&self.name).bind(levels.join(".")).execute(self.pool().await?).await?;
-        Ok(())
+        self.change(insert, &[&levels.join(".")]).await.map(drop)
     }
 
     async fn create(&self, name: &TableName, mut json: Json) -> Result<()> {
@@ -221,8 +238,7 @@ impl Catalog for SqlCatalog {
     async fn register(&self, name: &TableName, metadata_location: &str) -> Result<()> {
         let insert = "INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location) \
                       VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
-        let insert = sqlx::query(insert).bind(&self.name).bind(name.schema()).bind(&name.name).bind(metadata_location);
-        match insert.execute(self.pool().await?).await?.rows_affected() {
+        match self.change(insert, &[&name.schema(), &name.name, metadata_location]).await? {
             0 => Err(err!(TableExists, "the table {name} already exists")),
             _ => Ok(()),
         }
@@ -230,8 +246,7 @@ impl Catalog for SqlCatalog {
 
     async fn remove(&self, name: &TableName) -> Result<()> {
         let text = format!("DELETE FROM iceberg_tables WHERE {THIS_TABLE}");
-        sqlx::query(&text).bind(&self.name).bind(name.schema()).bind(&name.name).execute(self.pool().await?).await?;
-        Ok(())
+        self.change(&text, &[&name.schema(), &name.name]).await.map(drop)
     }
 
     #[cfg(feature = "cluster")]

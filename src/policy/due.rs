@@ -112,19 +112,11 @@ impl Notes {
                 // A newer server has stored it.
                 _ => None,
             };
-            // The old snapshots may be what repairs a damaged table, so they wait for whatever found the damage.
-            let earlier = policy
-                .operations
-                .iter()
-                .filter(|earlier| matches!(earlier.as_str(), "compact" | "manifests" | "stats"));
-            let damaged = earlier
-                .map(|earlier| self.standing(earlier, policy))
-                .filter(|earlier| earlier.found_damage && name == "snapshots");
-            Some(
-                damaged
-                    .map(|earlier| earlier.retry_ms)
-                    .fold((standing.done_ms + pause_ms?).max(standing.retry_ms), i64::max),
-            )
+            // Old files may be what repairs a damaged table, so what follows waits for the operation that found the damage.
+            let earlier = OPERATIONS.into_iter().take_while(|earlier| *earlier != name);
+            let earlier = earlier.filter(|earlier| policy.operations.iter().any(|wanted| wanted == earlier));
+            let held = earlier.map(|earlier| self.standing(earlier, policy)).filter(|earlier| earlier.found_damage);
+            Some(held.chain([standing.clone()]).map(|each| each.retry_ms).fold(standing.done_ms + pause_ms?, i64::max))
         };
         policy
             .operations

@@ -60,6 +60,7 @@ fn a_script_stops_at_its_first_error_unless_told_to_keep_going() {
 #[test]
 fn a_script_saved_on_windows_runs_like_a_clean_one() {
     let sandbox = Sandbox::new();
+    assert_eq!(sandbox.run(&["run", "-c", "CREATE SCHEMA sales"]).code, Some(0));
     sandbox.write("job.sql", "\u{feff}-- weekly; by hand\r\n\r\nsElEcT ';' AS t;;\r\n/* ; */ call optimize_lakehouse_accelerator_cache_tables ( )\r\n");
     let run = sandbox.run(&["run", "--format", "csv", "-f", "job.sql"]);
     assert_eq!((run.code, run.stdout.as_str()), (Some(0), "t\n;\ncatalog,schema,table,status,details\n"));
@@ -82,6 +83,7 @@ fn a_statement_past_a_limit_is_refused_and_one_within_it_runs() {
     for statement in [
         format!("SELECT 0{}", "+1".repeat(1500)),
         format!("SELECT 0{}", "+1".repeat(100_000)),
+        format!("SELECT 0{}", "::int".repeat(500)),
         format!("SELECT {}1{}", "(".repeat(400), ")".repeat(400)),
         format!("SELECT '{}'", "x".repeat(5 << 20)),
     ] {

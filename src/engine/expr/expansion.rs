@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::ast::{Expr, GroupByExpr, Query, Select, TableFac
 use crate::error::{Result, err};
 
 const MAX_GROUPING_SETS: u64 = 4096;
+const MAX_DEPTH: usize = 100;
 const MAX_TERMS: u64 = 100_000;
 /// A table costs about as much to plan as this many terms.
 const TERMS_IN_TABLE: u64 = 100;
@@ -34,6 +35,8 @@ pub struct Expansion {
     open: Vec<(u64, Vec<String>)>,
     named: HashMap<String, u64>,
     copied: u64,
+    /// For each term that is open: how deep its operands are.
+    depths: Vec<usize>,
 }
 
 impl Expansion {
@@ -50,7 +53,22 @@ impl Expansion {
         }
     }
 
-    pub fn count(&mut self, terms: u64) {
+    pub fn open_term(&mut self) {
+        self.depths.push(0);
+    }
+
+    pub fn close_term(&mut self, is_level: bool) -> Result<()> {
+        self.count(1);
+        let depth = self.depths.pop().unwrap_or(0) + usize::from(is_level);
+        self.depths.last_mut().into_iter().for_each(|outer| *outer = depth.max(*outer));
+        if depth > MAX_DEPTH {
+            Err(err!(Limit, "casts, comparisons and calls may be nested {MAX_DEPTH} deep"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn count(&mut self, terms: u64) {
         self.open.last_mut().into_iter().for_each(|(own, _)| *own += terms);
     }
 

@@ -9,6 +9,7 @@ mod aggregate;
 mod arithmetic;
 mod calendar;
 mod cast;
+mod chain;
 mod compare;
 mod dialect;
 mod expansion;

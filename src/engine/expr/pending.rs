@@ -31,7 +31,12 @@ const ALIASES: [(&str, &str); 4] =
 
 pub fn install(mut state: SessionStateBuilder) -> SessionStateBuilder {
     let functions = state.scalar_functions().get_or_insert_default();
-    let names = FUNCTIONS.split(' ').chain(overloads::names()).map(|name| (name, name)).chain(ALIASES);
+    let names = FUNCTIONS
+        .split(' ')
+        .chain([super::chain::CHAIN])
+        .chain(overloads::names())
+        .map(|name| (name, name))
+        .chain(ALIASES);
     let pending = |(name, meant): (&str, &str)| {
         let native =
             functions.iter().find(|native| native.name() == name || native.aliases().iter().any(|alias| alias == name));

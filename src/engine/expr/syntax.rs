@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::TimeStyle;
+use super::chain::{is_chain, linked};
 use super::expansion::Expansion;
 use super::types::Type;
 use crate::error::{Error, Result, err};
@@ -75,6 +76,7 @@ fn rewritten(expr: Expr) -> Result<Expr> {
             data_type,
         ),
         Expr::TypedString(typed) => cast("cast", Expr::Value(typed.value), typed.data_type),
+        Expr::BinaryOp { left, op, right } => linked(left, op, right),
         Expr::Interval(written) => interval(written)?,
         Expr::Extract { field, expr, .. } => call("extract", [text(field), *expr]),
         Expr::AtTimeZone { timestamp, time_zone } => call("timezone", [*time_zone, *timestamp]),
@@ -136,9 +138,16 @@ impl VisitorMut for Rewriter {
         flow(self.0.read(factor))
     }
 
+    fn pre_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
+        self.0.open_term();
+        ControlFlow::Continue(())
+    }
+
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        self.0.count(1);
-        flow(rewritten(std::mem::replace(expr, Expr::value(Value::Null))).map(|done| *expr = done))
+        flow(rewritten(std::mem::replace(expr, Expr::value(Value::Null))).map(|done| *expr = done))?;
+        let joins =
+            matches!(expr, Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. } | Expr::Nested(_));
+        flow(self.0.close_term(!joins && !is_chain(expr)))
     }
 }
 

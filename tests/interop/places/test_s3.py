@@ -140,7 +140,9 @@ def test_a_key_that_a_bulk_delete_refuses_gives_status_1(server, s3_catalog, s3_
     # S3 answers 200, and lists the keys that it did not delete.
     refusal = "<Key>orders/data/locked.parquet</Key><Code>AccessDenied</Code><Message>locked</Message>"
     body = f"<DeleteResult><Error>{refusal}</Error></DeleteResult>"
-    s3_proxy.hook = failing(is_bulk_delete, Response(200, body.encode()))
+    in_bulk = failing(is_bulk_delete, Response(200, body.encode()))
+    alone = failing(lambda request: request.method == "DELETE", s3_error(403, "AccessDenied"))
+    s3_proxy.hook = lambda request, forward: (alone if request.method == "DELETE" else in_bulk)(request, forward)
 
     assert_failed(maintain(server), "orphans failed", "locked.parquet", "AccessDenied")
 
@@ -149,7 +151,7 @@ def test_a_failed_listing_gives_status_1_and_keeps_the_orphan(server, s3_catalog
     orders = Neglected.create(s3_catalog)
     s3_proxy.hook = failing(lambda request: "list-type" in request.query, s3_error(403, "AccessDenied"))
 
-    assert_failed(maintain(server), "orphans failed", "AccessDenied")
+    assert_failed(maintain(server), "cannot list", "AccessDenied")
 
     orders.assert_rows_intact()
     assert "orphan.parquet" in stored_files(orders.table)

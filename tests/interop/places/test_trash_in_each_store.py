@@ -31,17 +31,26 @@ def place(request, serve, lake, lake_source):
     return lake.catalog, serve(lake_source())
 
 
+def in_store(table, name):
+    """PyIceberg would take a `?` in the name for the start of a query."""
+    scheme, authority, folder = table.io.parse_location(table.location())
+    return table.io.fs_by_scheme(scheme, authority), f"{folder}/{name}"
+
+
 def put(table, name, content):
-    with table.io.new_output(f"{table.location()}/{name}").create(overwrite=True) as file:
+    store, path = in_store(table, name)
+    if store.type_name == "local":
+        store.create_dir(path.rpartition("/")[0])
+    with store.open_output_stream(path) as file:
         file.write(content)
 
 
 def get(table, name):
-    file = table.io.new_input(f"{table.location()}/{name}")
-    if not file.exists():
+    store, path = in_store(table, name)
+    if not store.get_file_info(path).is_file:
         return None
-    with file.open() as stream:
-        return stream.read()
+    with store.open_input_file(path) as file:
+        return file.read()
 
 
 def after_the_last_write():

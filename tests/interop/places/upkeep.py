@@ -15,7 +15,7 @@ from pyiceberg.table import Table
 from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import LongType, NestedField, StringType
 
-from harness.lake import data_files, reachable_files, rows
+from harness.lake import TRASH, data_files, reachable_files, rows
 from harness.server import Server
 
 CATALOG = "prod"
@@ -36,11 +36,12 @@ def create(catalog: Catalog, *name: str, **options: Any) -> Table:
 
 
 def stored_files(table: Table) -> set[str]:
-    """The names of the files under the table's location, less Hadoop's checksums."""
+    """The names of the files under the table's location, less Hadoop's checksums and the trash."""
     assert isinstance(table.io, PyArrowFileIO)
     scheme, authority, path = table.io.parse_location(table.location())
     listing = table.io.fs_by_scheme(scheme, authority).get_file_info(FileSelector(path, recursive=True))
-    return {file.base_name for file in listing if file.is_file and file.extension != "crc"}
+    files = (file for file in listing if file.is_file and TRASH not in file.path.split("/"))
+    return {file.base_name for file in files if file.extension != "crc"}
 
 
 def maintain(server: Server, table: str = "*") -> list[dict[str, Any]]:

@@ -65,8 +65,8 @@ def test_a_table_whose_rewrite_killed_the_server_waits_and_holds_up_no_other(
     fragmented(lake, "sales.other")
     server = serve(proxied_config)
 
+    assert statuses(server.sql(RUN)) == {CONTROL: 1, "sales.other": 0}
     assert policies(server)[CONTROL]["failures_in_a_row"] == 1
-    assert statuses(server.sql(RUN))["sales.other"] == 0
     assert len(data_files(table)) == 2
 
     clock.advance(minutes=5)
@@ -80,6 +80,9 @@ def test_the_wait_grows_with_each_crash(lake, crash, proxied_config, serve, cloc
     for _ in range(3):
         clock.advance(hours=1)
         crash()
+        server = serve(proxied_config)
+        assert statuses(server.sql(RUN)) == {CONTROL: 1}
+        server.kill()
     server = serve(proxied_config)
 
     row = policies(server)[CONTROL]

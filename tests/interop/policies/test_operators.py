@@ -95,7 +95,7 @@ def test_the_page_is_in_prometheus_text_format_whatever_a_table_is_called(lake, 
         elif not line.startswith("# HELP "):
             sample = re.fullmatch(r'(\w+)(\{table="([^"\\]|\\["\\n])*"\})? [\d.]+', line)
             assert sample and sample[1] in typed, line
-    assert r'{table="lake.sales.a\"b\\c"}' in page and page.endswith("\n")
+    assert r'{table="lake.sales.\"a\"\"b\\c\""}' in page and page.endswith("\n")
 
 
 def test_only_the_two_pages_are_served_and_only_when_asked_for(server, idle_server):

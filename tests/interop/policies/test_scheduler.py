@@ -7,7 +7,7 @@ import pytest
 from harness.background import Running, holding
 from harness.lake import data_files, rows
 from harness.proxy import Proxy
-from harness.tables import fragmented, neglected, notes, snapshot_ids, state_of
+from harness.tables import CONTROL, fragmented, neglected, notes, snapshot_ids, state_of
 from harness.waiting import wait_until
 from policies.steering import OFF, ON, RUN, history, policies, wait_for_a_pass, wait_until_idle
 
@@ -146,5 +146,7 @@ def test_a_server_takes_over_from_one_that_was_killed(lake, join, clock):
     assert len(data_files(table)) == 2
 
     clock.advance(seconds=601)
+    wait_until(lambda: policies(second)[CONTROL]["failures_in_a_row"])
+    clock.advance(minutes=5)
     wait_until(lambda: history(second, COMPACTIONS))
     assert (len(data_files(table)), rows(table)) == (1, before)
