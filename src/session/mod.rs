@@ -17,6 +17,7 @@ mod statement;
 mod system_tables;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::common::ScalarValue;
@@ -168,8 +169,8 @@ impl Session {
         statement: &Statement,
         declared: Vec<Option<ScalarValue>>,
     ) -> Result<Vec<Option<FieldRef>>> {
-        let (session, statement) = (self.clone(), statement.clone());
-        self.planning(async move { session.implied_types(&statement, &declared).await }).await
+        let (limit, session, statement) = (self.planning_limit(statement), self.clone(), statement.clone());
+        planning(limit, async move { session.implied_types(&statement, &declared).await }).await
     }
 
     async fn implied_types(
@@ -195,8 +196,9 @@ impl Session {
 
     /// The columns of a statement's result, whatever the values of its parameters.
     pub async fn describe(&self, statement: &Statement, parameters: &[ScalarValue]) -> Result<Option<SchemaRef>> {
+        let limit = self.planning_limit(statement);
         let (session, statement, parameters) = (self.clone(), statement.clone(), parameters.to_vec());
-        self.planning(async move { session.columns(&statement, &parameters).await }).await
+        planning(limit, async move { session.columns(&statement, &parameters).await }).await
     }
 
     async fn columns(&self, statement: &Statement, parameters: &[ScalarValue]) -> Result<Option<SchemaRef>> {
@@ -208,15 +210,16 @@ impl Session {
         }))
     }
 
-    /// Planning waits for catalogs, so the time limit holds for it too.
-    async fn planning<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
-        let limit = self.settings.statement_timeout().unwrap_or(std::time::Duration::MAX);
-        tokio::time::timeout(limit, apart(work)).await.map_err(|_| running::timed_out())?
+    /// Planning waits for catalogs, so the time limit holds for it too. However short it is, it can be set anew.
+    fn planning_limit(&self, statement: &Statement) -> Duration {
+        let is_work =
+            matches!(statement, Statement::Query(_) | Statement::Call(_) | Statement::Change(_) | Statement::Cursor(_));
+        self.settings.statement_timeout().filter(|_| is_work).unwrap_or(Duration::MAX)
     }
 
     pub async fn bind(&self, statement: &Statement, parameters: Vec<ScalarValue>) -> Result<Bound> {
-        let (session, statement) = (self.clone(), statement.clone());
-        self.planning(async move { session.plan(&statement, parameters).await }).await
+        let (limit, session, statement) = (self.planning_limit(statement), self.clone(), statement.clone());
+        planning(limit, async move { session.plan(&statement, parameters).await }).await
     }
 
     async fn plan(&self, statement: &Statement, parameters: Vec<ScalarValue>) -> Result<Bound> {
@@ -402,4 +405,11 @@ impl Session {
             }
         })
     }
+}
+
+async fn planning<T: Send + 'static>(
+    limit: Duration,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    tokio::time::timeout(limit, apart(work)).await.map_err(|_| running::timed_out())?
 }

@@ -68,6 +68,7 @@ const SETTINGS: &[(&str, &str, Rule, bool)] = &[
     ("default_transaction_isolation", "read committed", Rule::Fixed, false),
     (READ_ONLY, "off", Rule::Switch, false),
     (DEFAULT_READ_ONLY, "off", Rule::Switch, true),
+    ("password_encryption", "scram-sha-256", Rule::Fixed, false),
     ("server_version_num", "170000", Rule::Fixed, false),
     ("max_identifier_length", "255", Rule::Fixed, false),
     ("max_index_keys", "32", Rule::Fixed, false),

@@ -43,18 +43,19 @@ impl Secret {
         format!("SCRAM-SHA-256${}:{salt}${stored_key}:{server_key}", self.iterations)
     }
 
-    fn parse(verifier: &str) -> Option<Self> {
+    pub fn parse(verifier: &str) -> Option<Self> {
         let ["SCRAM-SHA-256", iterations, salt, stored_key, server_key] =
             verifier.split(['$', ':']).collect::<Vec<_>>()[..]
         else {
             return None;
         };
         let [salt, stored_key, server_key] = [salt, stored_key, server_key].map(|text| BASE64.decode(text).ok());
+        let is_key = |key: &Vec<u8>| key.len() == digest::SHA256_OUTPUT_LEN;
         Some(Self {
             salt: salt?,
-            iterations: iterations.parse().ok()?,
-            stored_key: stored_key?,
-            server_key: server_key?,
+            iterations: iterations.parse().ok().filter(|count| *count > 0)?,
+            stored_key: stored_key.filter(is_key)?,
+            server_key: server_key.filter(is_key)?,
         })
     }
 }

@@ -59,7 +59,8 @@ impl Store {
             // Some stores, such as OneLake, take no batch.
             (Some(_), Some(direct)) => {
                 let delete = |path: Path| async move {
-                    if direct.delete(path.as_ref()).await? { Ok(()) } else { self.check_gone(&path).await }
+                    let was_there = direct.delete(path.as_ref()).await.map_err(|error| error.within(&path))?;
+                    if was_there { Ok(()) } else { self.check_gone(&path).await }
                 };
                 each(paths, delete).await
             }

@@ -77,6 +77,10 @@ fn rewritten(expr: Expr) -> Result<Expr> {
         ),
         Expr::TypedString(typed) => cast("cast", Expr::Value(typed.value), typed.data_type),
         Expr::BinaryOp { left, op, right } => linked(left, op, right),
+        // DataFusion would put the sign before the interval's first part.
+        Expr::UnaryOp { op, expr } if matches!(*expr, Expr::Interval(_)) => {
+            Expr::UnaryOp { op, expr: Box::new(Expr::Nested(expr)) }
+        }
         Expr::Interval(written) => interval(written)?,
         Expr::Extract { field, expr, .. } => call("extract", [text(field), *expr]),
         Expr::AtTimeZone { timestamp, time_zone } => call("timezone", [*time_zone, *timestamp]),

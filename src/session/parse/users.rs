@@ -52,9 +52,8 @@ pub fn parse(parser: &mut Parser) -> Result<Option<Change>> {
 fn secret_of(password: &str) -> Result<Secret> {
     match password {
         "" => Err(err!(BadValue, "a password cannot be empty")),
-        _ if password.starts_with("SCRAM-SHA-256$") => {
-            Err(err!(Unsupported, "a password that is already hashed cannot be set"))
-        }
+        _ if password.starts_with("SCRAM-SHA-256$") => Secret::parse(password)
+            .ok_or_else(|| err!(BadValue, "the password starts as a SCRAM verifier, and is none")),
         _ => Ok(Secret::new(password)),
     }
 }

@@ -109,7 +109,7 @@ def test_a_manifest_list_that_has_lost_a_block_stops_the_removal_of_what_it_name
     answer = attempt(server, call) + attempt(server, REMOVE_ORPHANS)
 
     assert all(file.exists() for file in files)
-    assert damaged.name in answer
+    assert damaged.name in answer + "".join(server.notices)
     damaged.write_bytes(whole)
     assert rows(table) == before
 

@@ -56,7 +56,8 @@ def test_each_table_is_maintained_with_the_keys_in_its_own_config(
     orders.assert_maintained()
     returns.assert_maintained()
     loads = [request for request in gateway.requests if request.is_table and request.method == "GET"]
-    assert {load.headers.get("x-iceberg-access-delegation") for load in loads} == {"vended-credentials"}
+    # A neighbour's folders are looked up without asking for its keys.
+    assert {load.headers.get("x-iceberg-access-delegation") for load in loads} == {"vended-credentials", None}
 
 
 @pytest.mark.parametrize("kind", ["temporary", "lasting"])

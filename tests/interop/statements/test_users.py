@@ -29,6 +29,16 @@ def logs_in(server, user, password):
     return True
 
 
+def test_a_password_that_the_client_has_hashed_never_crosses_the_network(server):
+    server.sql("CREATE USER ann PASSWORD 'first'")
+    with server.connect() as connection:
+        verifier = connection.pgconn.encrypt_password(SECRET.encode(), b"ann").decode()
+    server.sql(f"ALTER USER ann PASSWORD '{verifier}'")
+
+    assert (logs_in(server, "ann", SECRET), logs_in(server, "ann", verifier)) == (True, False)
+    assert error_of(server, "ALTER USER ann PASSWORD 'SCRAM-SHA-256$1:a$b:c'").sqlstate == "22023"
+
+
 def test_users_passwords_and_privileges_survive_a_restart(tmp_path, state):
     with Server(tmp_path, state) as server:
         server.sql(
