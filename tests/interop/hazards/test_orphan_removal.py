@@ -261,6 +261,7 @@ def test_each_stopped_flink_job_can_resume(lake):
     keys = ("flink.job-id", "flink.max-committed-checkpoint-id")
     commit_with_summaries(table, [*(dict(zip(keys, each, strict=True)) for each in checkpoints), {}])
     pending = table.stray(f"metadata/{first}-{uuid.uuid4().hex}-00000-0-8-00001.avro")
+    pending.write_bytes(local_path(table.sql("SELECT path FROM $t.manifests")[0]["path"]).read_bytes())
     stray = table.stray(f"metadata/{uuid.uuid4()}-m0.avro")
 
     maintain(table)

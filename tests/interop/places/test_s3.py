@@ -142,7 +142,9 @@ def test_a_key_that_a_bulk_delete_refuses_gives_status_1(server, s3_catalog, s3_
     body = f"<DeleteResult><Error>{refusal}</Error></DeleteResult>"
     in_bulk = failing(is_bulk_delete, Response(200, body.encode()))
     alone = failing(lambda request: request.method == "DELETE", s3_error(403, "AccessDenied"))
-    s3_proxy.hook = lambda request, forward: (alone if request.method == "DELETE" else in_bulk)(request, forward)
+    s3_proxy.hook = lambda request, forward: (alone if request.method == "DELETE" else in_bulk)(
+        request, forward
+    )
 
     assert_failed(maintain(server), "orphans failed", "locked.parquet", "AccessDenied")
 
