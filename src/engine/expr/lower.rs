@@ -20,6 +20,7 @@ use super::pending::Pending;
 use super::resolve::{Resolver, Typed, no_such};
 use super::sized::sized;
 use super::types::Type;
+use super::value::zip;
 use super::window::braked;
 use crate::engine::brake::Brake;
 use crate::error::{Result, err};
@@ -203,6 +204,15 @@ impl Lowering {
                 if arguments.iter().all(|value| value.of.is_number()) =>
             {
                 arguments.into_iter().map(|value| resolver.cast(value, Type::Float8)).collect::<Result<_>>()?
+            }
+            // DataFusion finds the empty text between each two characters.
+            ("replace", [text, from, to]) => {
+                let sides = [resolver.cast(from.clone(), Type::Text)?, resolver.cast(to.clone(), Type::Text)?];
+                let from = sides[0].clone();
+                let to = resolver.kernel("replacement", resolver.field(Type::Text), Order::Lost, sides, |sides| {
+                    zip(&sides[0], &sides[1], |from: String, to: String| Ok(if from.is_empty() { from } else { to }))
+                });
+                vec![text.clone(), resolver.copy(&from)?, to]
             }
             ("concat" | "concat_ws", _) => {
                 arguments.into_iter().map(|value| resolver.output(value)).collect::<Result<_>>()?

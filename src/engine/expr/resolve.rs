@@ -150,6 +150,9 @@ impl Resolver {
             return Ok(value);
         }
         check_exists(from, to)?;
+        if (from, to) == (Type::Int4, Type::Bool) {
+            value = self.cast(value, from)?;
+        }
         // `TIMESTAMP '…'` keeps its nanoseconds for a column that has them.
         if to.has_nanoseconds()
             && let Some((kernel, [Expr::Literal(text @ ScalarValue::Utf8(_), _)])) = Kernel::of(&value.expr)

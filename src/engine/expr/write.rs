@@ -1,10 +1,12 @@
 //! Values as text, as PostgreSQL writes them.
 
-use std::fmt::{Display, LowerExp, Write};
+use std::fmt::{LowerExp, Write};
+use std::str::FromStr;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{DataType, Field};
+use bigdecimal::BigDecimal;
 use chrono::{Datelike, NaiveDate};
 
 use super::calendar::{self, DAY, HOUR, MINUTE, SECOND};
@@ -23,8 +25,8 @@ pub fn to_text(array: &ArrayRef, style: &TimeStyle) -> Result<ArrayRef> {
     let array = &canonical(array, of, style)?;
     match of {
         Type::Bool => map(array, |value: bool| Ok(if value { "t" } else { "f" }.to_owned())),
-        Type::Float4 => map(array, |value: f32| Ok(float(value, 1e6))),
-        Type::Float8 => map(array, |value: f64| Ok(float(value, 1e15))),
+        Type::Float4 => map(array, |value: f32| Ok(float(value, [value.next_down(), value.next_up()], 1e6))),
+        Type::Float8 => map(array, |value: f64| Ok(float(value, [value.next_down(), value.next_up()], 1e15))),
         Type::Numeric => map(array, |number: Numeric| Ok(number.0.to_plain_string())),
         Type::Bytea => map(array, |bytes: Vec<u8>| Ok(hex(&bytes))),
         Type::Date => map(array, |Date(day)| Ok(dated(calendar::date_of_day(day.into())?, ""))),
@@ -58,11 +60,34 @@ fn hex(bytes: &[u8]) -> String {
     })
 }
 
-/// The shortest digits that read back the same. A tiny number, or one from `large` on, has an exponent.
-fn float<T: Display + LowerExp + Into<f64> + Copy>(value: T, large: f64) -> String {
-    let scientific = format!("{value:e}");
+/// The fewest digits that are nearer to the value than to its neighbours, rounded half to even.
+fn shortest<T: LowerExp + FromStr + Into<f64> + Copy>(value: T, neighbours: [T; 2]) -> String {
+    let (least, number) = (format!("{value:e}"), value.into());
+    let exact = |number: f64| BigDecimal::try_from(number).ok();
+    let is_halfway = |text: &str, neighbour: &T| {
+        let sum = exact(number).zip(exact((*neighbour).into())).map(|(a, b)| a + b);
+        sum.is_some_and(|sum| text.parse::<BigDecimal>().is_ok_and(|read| read.double() == sum))
+    };
+    // Only whole numbers lie far enough apart for few digits to fall halfway between two.
+    let may_be_halfway = neighbours.iter().any(|neighbour| ((*neighbour).into() - number).abs() > 1.0);
+    let fits = |text: &String| {
+        text.parse::<T>().is_ok_and(|read| read.into() == number)
+            && !(may_be_halfway && neighbours.iter().any(|neighbour| is_halfway(text, neighbour)))
+    };
+    let decimals = least.bytes().take_while(|c| *c != b'e').filter(u8::is_ascii_digit).count().saturating_sub(1);
+    let rounded = |decimals| format!("{value:.decimals$e}");
+    let longer = (decimals + 1..=f64::DIGITS as usize + 1).map(rounded);
+    [rounded(decimals), least.clone()].into_iter().chain(longer).find(fits).unwrap_or(least)
+}
+
+/// A tiny number, or one from `large` on, has an exponent.
+fn float<T: LowerExp + FromStr + Into<f64> + Copy>(value: T, neighbours: [T; 2], large: f64) -> String {
+    let scientific = shortest(value, neighbours);
     match scientific.split_once('e').and_then(|(mantissa, exponent)| Some((mantissa, exponent.parse::<i32>().ok()?))) {
-        Some((_, -4..)) if value.into().abs() < large => value.to_string(),
+        Some((mantissa, exponent @ -4..)) if value.into().abs() < large => {
+            let decimals = mantissa.split_once('.').map_or(0, |(_, decimals)| decimals.len() as i32) - exponent;
+            format!("{:.*}", decimals.max(0) as usize, value.into())
+        }
         Some((mantissa, exponent)) => format!("{mantissa}e{exponent:+03}"),
         None => scientific.replace("inf", "Infinity"),
     }

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema};
+use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::logical_expr::{Expr, ExprSchemable, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use datafusion::sql::sqlparser::ast::ExprWithAlias;
@@ -54,13 +54,20 @@ impl FileFilter {
             }
             let place = terms.iter().position(|term| term.expr == node).unwrap_or(terms.len());
             if place == terms.len() {
-                fields.push(Field::new(place.to_string(), node.get_type(&schema)?, true));
+                let of = node.get_type(&schema)?;
+                fields.push(Field::new(place.to_string(), if of.is_string() { DataType::Utf8 } else { of }, true));
                 terms.push(Term::new(node, state, table, &schema)?);
             }
             Ok(Transformed::new(Expr::Column(Column::from_name(place.to_string())), true, TreeNodeRecursion::Jump))
         })?;
+        // The bounds that DataFusion makes of a pattern of LIKE are plain text, so all text here must be.
+        let plain = |node: Expr| match node {
+            Expr::Literal(ScalarValue::Utf8View(text), _) => Ok(Transformed::yes(lit(ScalarValue::Utf8(text)))),
+            node => Ok(Transformed::no(node)),
+        };
         let schema = Arc::new(Schema::new(fields));
-        let condition = state.create_physical_expr(named.data, &DFSchema::try_from(schema.clone())?)?;
+        let condition =
+            state.create_physical_expr(named.data.transform_up(plain)?.data, &DFSchema::try_from(schema.clone())?)?;
         Ok(Self { predicate: PruningPredicate::try_new(condition, schema)?, terms })
     }
 

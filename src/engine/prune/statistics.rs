@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt64Array};
 use arrow::compute::{is_null, nullif};
+use arrow::datatypes::DataType;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::physical_optimizer::pruning::PruningStatistics;
 use iceberg::spec::{PrimitiveType, Transform};
@@ -71,7 +72,8 @@ impl<T: Container> Statistics<'_, T> {
         let bounds = convert(&bounds, &term.source_type).ok()?;
         let Some((function, schema)) = &term.of_one_value else { return bounds_of(&term.expr, &bounds, upper).ok() };
         let values = function.evaluate(&RecordBatch::try_new(schema.clone(), vec![bounds.clone()]).ok()?).ok()?;
-        nullif(&values.into_array(bounds.len()).ok()?, &is_null(&bounds).ok()?).ok()
+        let values = nullif(&values.into_array(bounds.len()).ok()?, &is_null(&bounds).ok()?).ok()?;
+        if values.data_type().is_string() { convert(&values, &DataType::Utf8).ok() } else { Some(values) }
     }
 
     /// For each item, whether none of the values falls in its bucket or prefix.

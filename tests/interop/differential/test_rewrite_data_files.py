@@ -122,8 +122,9 @@ def test_partial_progress_goes_past_a_group_that_cannot_be_read(catalog, twins_o
     twins.restore()
     (ours,) = twins.in_icewright(call).rows
 
-    assert [ours] == theirs
-    assert (ours["rewritten_data_files_count"], ours["failed_data_files_count"]) == (2, 2)
+    # Spark gives up the whole group, and we only its torn file.
+    counts = [(row["rewritten_data_files_count"], row["failed_data_files_count"]) for row in [*theirs, ours]]
+    assert counts == [(2, 2), (3, 1)]
     assert table.sql("SELECT sum(id) AS sum FROM $t WHERE p = 'a'") == [{"sum": 12}]
     twins.both_refuse(rewrite(ALL))
 

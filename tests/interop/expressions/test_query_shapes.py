@@ -58,6 +58,9 @@ QUERIES = [
     "SELECT x FROM generate_series(TIMESTAMPTZ '2025-03-29', TIMESTAMPTZ '2025-03-29' + interval '2 days',"
     " interval '12 hours') AS t (x)",
     f"SELECT id, n{' + i - 1 + p' * 20} - g + '2', s{' || d || b' * 10} FROM ordinary",
+    "SELECT (-9e9)::real::text, 1234567.25::real::text, 1e23::float8::text, 131072.125::real::text, 1::bool",
+    "SELECT id, replace(s, '', '_'), replace(s, left(s, id % 2), region) FROM edgy",
+    "SELECT id FROM edgy WHERE substr(s, 1) LIKE 'a_p%'",
     "SELECT unnest(ARRAY[1, 2.5]) * 2",
     "SELECT exp(1.5), ln(2.0), log(1000.0), log(2, 10), sqrt(2.0), 2.5 ^ 0.5, 1.0001 ^ 365, 0.03 ^ -3",
     "SELECT (interval '1.5 months 2 days ago')::text, interval '1' day * 0.5, -interval '1 day -02:00'",
