@@ -1,5 +1,6 @@
 """`rewrite_data_files` takes the files that Spark takes, and writes the files that Spark writes."""
 
+import psycopg
 import pyarrow.parquet as pq
 import pytest
 
@@ -126,7 +127,10 @@ def test_partial_progress_goes_past_a_group_that_cannot_be_read(catalog, twins_o
     counts = [(row["rewritten_data_files_count"], row["failed_data_files_count"]) for row in [*theirs, ours]]
     assert counts == [(2, 2), (3, 1)]
     assert table.sql("SELECT sum(id) AS sum FROM $t WHERE p = 'a'") == [{"sum": 12}]
-    twins.both_refuse(rewrite(ALL))
+
+    twins.restore()
+    with pytest.raises(psycopg.errors.DataCorrupted, match="not a Parquet file"):
+        twins.in_icewright(f"CALL lake.system.{rewrite(ALL)}")
 
 
 def test_without_the_starting_sequence_number_files_take_that_of_their_commit(uneven):
