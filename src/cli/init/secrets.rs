@@ -1,6 +1,7 @@
 //! Environment variables in the place of secrets.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
@@ -26,6 +27,13 @@ pub fn is_secret(key: &str) -> bool {
     key.starts_with("header.") || (words.iter().any(|word| key.contains(word)) && !key.ends_with(".account.name"))
 }
 
+fn secret_parts(value: &str) -> Vec<Range<usize>> {
+    let user_info = USER_INFO.captures(value).and_then(|found| found.get(1).or(found.get(2)));
+    let password = user_info.filter(|part| !PORT_AND_QUERY.is_match(part.as_str()));
+    let parts = password.into_iter().chain(PARAMETER.captures_iter(value).filter_map(|found| found.get(1)));
+    parts.filter(|part| !REFERENCE.replace_all(part.as_str(), "").is_empty()).map(|part| part.range()).collect()
+}
+
 /// Each variable that the config needs, and what it stands for.
 #[derive(Default)]
 pub struct Variables(BTreeMap<String, String>);
@@ -33,31 +41,21 @@ pub struct Variables(BTreeMap<String, String>);
 impl Variables {
     /// The value as our config may show it.
     pub fn hide(&mut self, catalog: &str, key: &str, value: &str) -> String {
-        let literal = REFERENCE.replace_all(value, "");
-        // Our config knows no other kind of reference, and cannot escape one.
-        if literal.contains("${") || (is_secret(key) && !["", ":", "Bearer "].contains(&&*literal)) {
+        let mut value = REFERENCE.replace_all(value, |found: &Captures| format!("${{{}}}", &found[1])).into_owned();
+        let literal = REFERENCE.replace_all(&value, "").into_owned();
+        let parts = secret_parts(&value);
+        let is_all_secret = is_secret(key) && !["", ":", "Bearer "].contains(&literal.as_str());
+        // Our config knows no other kind of reference. Where one secret ends and a second starts is unsure.
+        if is_all_secret || literal.contains("${") || parts.len() > 1 {
             return self.add(catalog, key, "");
         }
-        for found in REFERENCE.captures_iter(value) {
+        for part in parts {
+            value.replace_range(part, &self.add(catalog, &format!("{key} password"), ", spelled as in a URI"));
+        }
+        for found in REFERENCE.captures_iter(&value) {
             self.0.entry(found[1].to_owned()).or_insert("as for the other engine".to_owned());
         }
-        let value = REFERENCE.replace_all(value, |found: &Captures| format!("${{{}}}", &found[1]));
-        let value = self.hide_part(&USER_INFO, catalog, key, &value);
-        self.hide_part(&PARAMETER, catalog, key, &value)
-    }
-
-    fn hide_part(&mut self, secret: &Regex, catalog: &str, key: &str, value: &str) -> String {
-        let replace = |found: &Captures| {
-            let whole = &found[0];
-            let Some(part) = found.get(1).or(found.get(2)).map(|part| part.as_str()) else { return whole.to_owned() };
-            if REFERENCE.replace_all(part, "").is_empty() || PORT_AND_QUERY.is_match(part) {
-                return whole.to_owned();
-            }
-            let (before, after) = whole.rsplit_once(part).unwrap_or_default();
-            let variable = self.add(catalog, &format!("{key} password"), ", spelled as in a URI");
-            format!("{before}{variable}{after}")
-        };
-        secret.replace_all(value, replace).into_owned()
+        value
     }
 
     /// A reference to a new variable.
