@@ -12,8 +12,10 @@ forward late, twice or never, and may return None to close the connection with n
 
 import json
 import re
+import ssl
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -87,21 +89,41 @@ def failing(when: Callable[[Request], bool], reply: Response | None, times: int 
     return lambda request, forward: reply if when(request) and turns.acquire(False) else forward(request)
 
 
+def once(when: Callable[[Request], bool], action: Callable[[], object], inner: Hook = pass_through) -> Hook:
+    """Holds the first request that matches while `action` runs."""
+    turn = threading.Semaphore()
+
+    def hook(request: Request, forward: Forward) -> Response | None:
+        if when(request) and turn.acquire(blocking=False):
+            action()
+        return inner(request, forward)
+
+    return hook
+
+
 class Proxy:
     """Listens at `uri`, in front of `upstream`. `hook` may be replaced at any time.
 
     An exception in a hook is raised again when the proxy's `with` block ends.
+    With `tls` it speaks HTTPS to its clients.
     """
 
-    def __init__(self, upstream: str, hook: Hook = pass_through) -> None:
+    def __init__(
+        self, upstream: str, hook: Hook = pass_through, port: int = 0, tls: ssl.SSLContext | None = None
+    ) -> None:
         self.hook = hook
         self.requests: list[Request] = []
         self._upstream = urlsplit(upstream).netloc
         self._failures: list[BaseException] = []
+        self._port = port
+        self._tls = tls
+        self._is_down = False
 
     def __enter__(self) -> Self:
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler(self._answer))
-        self.uri = f"http://127.0.0.1:{self._server.server_port}"
+        self._server = ThreadingHTTPServer(("127.0.0.1", self._port), _handler(self._answer))
+        if self._tls:
+            self._server.socket = self._tls.wrap_socket(self._server.socket, server_side=True)
+        self.uri = f"{'https' if self._tls else 'http'}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
         return self
 
@@ -110,6 +132,19 @@ class Proxy:
         self._server.server_close()
         if self._failures:
             raise self._failures[0]
+
+    @contextmanager
+    def outage(self) -> Iterator[None]:
+        """Nothing listens: new connections are refused, and open ones break at their next request."""
+        assert self._port, "another socket could take this port meanwhile: give the proxy a `free_port()`"
+        self._is_down = True
+        self._server.shutdown()
+        self._server.server_close()
+        try:
+            yield
+        finally:
+            self._is_down = False
+            self.__enter__()
 
     @property
     def commits(self) -> list[Request]:
@@ -146,6 +181,8 @@ class Proxy:
             connection.close()
 
     def _answer(self, request: Request) -> Response | None:
+        if self._is_down:
+            return None
         self.requests.append(request)
         try:
             return self.hook(request, self.forward)

@@ -13,6 +13,8 @@ from harness.proxy import Proxy
 from harness.server import Server, data_source
 from harness.services import RestCatalog
 from harness.upkeep import CATALOG
+from places.keyring import Keyring
+from places.s3 import GuardedS3
 
 
 @pytest.fixture
@@ -64,6 +66,24 @@ def s3_proxy(minio) -> Iterator[Proxy]:
 def s3_properties(minio, s3_proxy) -> dict[str, str]:
     """They reach MinIO through `s3_proxy`."""
     return minio.properties | {"s3.endpoint": s3_proxy.uri}
+
+
+@pytest.fixture
+def keyring() -> Keyring:
+    return Keyring()
+
+
+@pytest.fixture
+def guard(s3_proxy, keyring) -> GuardedS3:
+    """Makes `s3_proxy` admit the keys of `keyring`, and no others."""
+    s3_proxy.hook = GuardedS3(keyring)
+    return s3_proxy.hook
+
+
+@pytest.fixture
+def keyless(s3_proxy, minio) -> dict[str, str]:
+    """Properties that say where `s3_proxy` is, and hold no key."""
+    return {"s3.endpoint": s3_proxy.uri, "s3.region": minio.REGION}
 
 
 @pytest.fixture(scope="session")

@@ -42,12 +42,26 @@ def under_prefix(prefix: str, inner: Hook = pass_through) -> Hook:
     return hook
 
 
+def is_load(request: Request) -> bool:
+    return request.method == "GET" and request.is_table
+
+
+def asks_for_keys(request: Request) -> bool:
+    return "vended-credentials" in request.headers.get("x-iceberg-access-delegation", "")
+
+
+def vending(additions: Callable[[str], dict[str, Any]]) -> Hook:
+    """As `amending_loads`, but only for a client that asks for keys."""
+    amending = amending_loads(additions)
+    return lambda request, forward: amending(request, forward) if asks_for_keys(request) else forward(request)
+
+
 def amending_loads(additions: Callable[[str], dict[str, Any]]) -> Hook:
     """Adds fields, chosen by the table's location, to each loaded table. A commit's reply has none."""
 
     def hook(request: Request, forward: Forward) -> Response:
         reply = forward(request)
-        if request.method != "GET" or not request.is_table or reply.status != 200:
+        if not is_load(request) or reply.status != 200:
             return reply
         loaded = reply.json()
         return Response.of_json(loaded | additions(loaded["metadata"]["location"]))
@@ -66,7 +80,7 @@ class TokenGate:
 
     valid: set[str] = field(default_factory=set)
     path: str = "/v1/oauth/tokens"
-    lifetime_seconds: int = 3600
+    lifetime_seconds: int | str = 3600
     refusal: Response = UNAUTHORIZED
     grants: list[dict[str, str]] = field(default_factory=list)
     refused: list[Request] = field(default_factory=list)

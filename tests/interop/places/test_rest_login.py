@@ -1,16 +1,20 @@
-"""Bearer tokens, OAuth2 and Signature Version 4, checked by a gateway in front of Apache's fixture."""
+"""Passwords, bearer tokens, OAuth2 and Signature Version 4, checked by a gateway before Apache's fixture."""
+
+import base64
 
 import pytest
 from botocore.credentials import Credentials
 
-from harness.proxy import Proxy, Response
+from harness.proxy import Proxy, Response, failing
 from harness.upkeep import CATALOG, Neglected, assert_failed, assert_succeeded, create, maintain
 from harness.waiting import wait_until
-from places.hosted import TokenGate, amending_loads, configured, signed_with, under_prefix
+from places.hosted import UNAUTHORIZED, TokenGate, amending_loads, configured, signed_with, under_prefix
 
 COUNT = f"SELECT count(*) AS n FROM {CATALOG}.sales.orders"
 OAUTH2 = {"credential": TokenGate.CREDENTIAL}
 SIGV4 = {"rest.sigv4-enabled": "true", "rest.signing-region": "eu-west-1", "rest.signing-name": "glue"}
+PASSWORD = "pass:wörd for tests"
+BASIC = {"rest.auth.type": "basic", "rest.auth.basic.username": "ice", "rest.auth.basic.password": PASSWORD}
 
 
 @pytest.fixture
@@ -75,9 +79,12 @@ def test_the_client_secret_goes_only_to_the_oauth2_server(serve, rest, gateway, 
     assert not any(b"client_secret" in request.body for request in gateway.requests)
 
 
-def test_a_token_is_replaced_when_its_time_is_up_without_being_refused(serve, rest, gate, rest_source):
+@pytest.mark.parametrize("lifetime", [1, "1"], ids=["number", "string"])
+def test_a_token_is_replaced_when_its_time_is_up_without_being_refused(
+    serve, rest, gate, rest_source, lifetime
+):
     create(rest, "sales", "orders")
-    gate.lifetime_seconds = 1
+    gate.lifetime_seconds = lifetime
     server = serve(rest_source(OAUTH2))
     server.sql(COUNT)
     issued = len(gate.grants)
@@ -149,3 +156,68 @@ def test_a_wrong_signing_key_gives_status_1_with_the_gateways_answer(serve, gate
     properties = SIGV4 | {"rest.access-key-id": "key", "rest.secret-access-key": "wrong"}
 
     assert_failed(maintain(serve(rest_source(properties))), "403", "the signature does not match")
+
+
+def test_a_basic_login_goes_with_every_request(serve, rest, gateway, rest_source):
+    orders = Neglected.create(rest)
+    login = f"Basic {base64.b64encode(f'ice:{PASSWORD}'.encode()).decode()}"
+    gateway.hook = failing(lambda request: request.headers.get("authorization") != login, UNAUTHORIZED)
+
+    assert_succeeded(maintain(serve(rest_source(BASIC))))
+
+    orders.assert_maintained()
+
+
+def test_a_refused_basic_login_gives_status_1_and_is_not_shown(serve, gateway, rest_source):
+    def quote_it(request, _):
+        return Response.error(401, "NotAuthorizedException", f"{request.headers['authorization']} {PASSWORD}")
+
+    gateway.hook = quote_it
+    server = serve(rest_source(BASIC))
+
+    results = maintain(server)
+
+    assert_failed(results, "401")
+    for secret in (PASSWORD, gateway.requests[0].headers["authorization"].removeprefix("Basic ")):
+        assert secret not in results[0]["details"] + server.log
+
+
+def after_an_open_config(hook, **settings):
+    config = configured(**settings)
+    return lambda request, forward: (config if request.path == "/v1/config" else hook)(request, forward)
+
+
+def test_a_token_that_the_catalogs_config_overrides_is_used_afterwards(serve, rest, gateway, rest_source):
+    create(rest, "sales", "orders")
+    gateway.hook = after_an_open_config(TokenGate({"theirs"}), overrides={"token": "theirs"})
+
+    assert_succeeded(maintain(serve(rest_source({"token": "ours"}))))
+
+
+def test_signing_that_the_catalogs_config_turns_on_is_used_afterwards(serve, rest, gateway, rest_source):
+    create(rest, "sales", "orders")
+    signed = signed_with(Credentials("key", "secret"), "glue", "eu-west-1")
+    gateway.hook = after_an_open_config(signed, defaults=SIGV4)
+
+    assert_succeeded(
+        maintain(serve(rest_source({"rest.access-key-id": "key", "rest.secret-access-key": "secret"})))
+    )
+
+
+def test_the_token_endpoint_and_scope_of_the_catalogs_config_are_used_afterwards(
+    serve, rest, gateway, rest_source
+):
+    create(rest, "sales", "orders")
+    first, later = TokenGate(), TokenGate(path="/realms/lake/token")
+    opening = configured(defaults={"oauth2-server-uri": gateway.uri + later.path, "scope": "lake"})
+
+    def route(request, forward):
+        if request.path in (first.path, "/v1/config"):
+            return first(request, lambda admitted: opening(admitted, forward))
+        return later(request, forward)
+
+    gateway.hook = route
+
+    assert_succeeded(maintain(serve(rest_source(OAUTH2))))
+
+    assert [grant["scope"] for grant in later.grants] == ["lake"]

@@ -19,18 +19,11 @@ from harness.upkeep import (
     stored_files,
 )
 from harness.waiting import wait_until
+from places.s3 import is_bulk_delete, s3_error
 
 # Three such files make one that needs two parts of 16 MiB.
 LARGE_FILE_BYTES = 6 << 20
 MAX_ATTEMPTS = 6
-
-
-def s3_error(status, code):
-    return Response(status, f"<Error><Code>{code}</Code><Message>injected</Message></Error>".encode())
-
-
-def is_bulk_delete(request):
-    return request.method == "POST" and "delete" in request.query
 
 
 @pytest.fixture
@@ -119,6 +112,21 @@ def test_an_upload_that_fails_is_aborted(server, s3_catalog, s3_proxy, minio, bu
     assert stored_files(table) == files
     # The abort may follow the result.
     wait_until(lambda: not minio.client.list_multipart_uploads(Bucket=bucket).get("Uploads"))
+
+
+def test_an_upload_that_may_not_be_aborted_is_named_in_the_log(server, s3_catalog, s3_proxy, minio, bucket):
+    incompressible(s3_catalog, LARGE_FILE_BYTES)
+    s3_proxy.hook = failing(
+        lambda r: r.query.get("partNumber") == "2" or (r.method == "DELETE" and "uploadId" in r.query),
+        s3_error(403, "AccessDenied"),
+    )
+
+    assert_failed(maintain(server), "AccessDenied")
+
+    (upload,) = {(r.path, r.query["uploadId"]) for r in s3_proxy.requests if "uploadId" in r.query}
+    words = ("WARN", "abort", *upload)
+    wait_until(lambda: any(all(word in line for word in words) for line in server.log.splitlines()))
+    assert len(minio.client.list_multipart_uploads(Bucket=bucket)["Uploads"]) == 1
 
 
 @pytest.mark.slow

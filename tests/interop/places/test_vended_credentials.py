@@ -57,7 +57,8 @@ def test_each_table_is_maintained_with_the_keys_in_its_own_config(
     returns.assert_maintained()
     loads = [request for request in gateway.requests if request.is_table and request.method == "GET"]
     # A neighbour's folders are looked up without asking for its keys.
-    assert {load.headers.get("x-iceberg-access-delegation") for load in loads} == {"vended-credentials", None}
+    asked = {load.headers.get("x-iceberg-access-delegation") for load in loads}
+    assert asked == {"vended-credentials,remote-signing", None}
 
 
 @pytest.mark.parametrize("kind", ["temporary", "lasting"])
