@@ -13,15 +13,17 @@ from harness.proxy import Forward, Request, Response
 from places.s3 import is_bulk_delete
 from places.sigv4 import CONTENT_HASH
 
-EMPTY = "_empty_"
+# Two words, because in MinIO an object hides the folder of the same name.
+EMPTY_FOLDER, EMPTY_NAME = "_empty_folder_", "_empty_name_"
 
 
 def stored(key: str) -> str:
-    return "/".join(segment or EMPTY for segment in key.split("/"))
+    *folders, name = key.split("/")
+    return "/".join([*(folder or EMPTY_FOLDER for folder in folders), name or EMPTY_NAME])
 
 
 def literal(stored_key: str) -> str:
-    return stored_key.replace(EMPTY, "")
+    return stored_key.replace(EMPTY_FOLDER, "").replace(EMPTY_NAME, "")
 
 
 def with_literal_keys(request: Request, forward: Forward) -> Response:
@@ -29,8 +31,7 @@ def with_literal_keys(request: Request, forward: Forward) -> Response:
     bucket, _, key = unquote(request.path).removeprefix("/").partition("/")
     query, headers, body = request.query, request.headers.copy(), request.body
     for name in query.keys() & {"prefix", "start-after"}:
-        folder, slash, rest = query[name].rpartition("/")
-        query[name] = f"{stored(folder)}/{rest}" if slash else rest
+        query[name] = stored(query[name]).removesuffix(EMPTY_NAME)
     if source := headers.get("x-amz-copy-source"):
         headers["x-amz-copy-source"] = quote(stored(unquote(source).removeprefix("/")))
     if is_bulk_delete(request):

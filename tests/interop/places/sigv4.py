@@ -7,6 +7,7 @@ from urllib.parse import quote, unquote
 
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
+from botocore.compat import HTTPHeaders
 from botocore.credentials import Credentials
 
 from harness.proxy import Request
@@ -22,7 +23,7 @@ class _Literal(SigV4Auth):  # type: ignore[misc]
         return quote(unquote(path), safe="/~")
 
     def headers_to_sign(self, request: Any) -> Any:
-        return request.headers
+        return HTTPHeaders.from_dict({name.lower(): value for name, value in request.headers.items()})
 
 
 def _for_botocore(request: Request, headers: dict[str, str]) -> Any:

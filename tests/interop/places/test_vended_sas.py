@@ -79,7 +79,8 @@ def test_a_vended_sas_beats_a_configured_account_key(server, orders, gateway, st
 
     assert_succeeded(maintain(server))
 
-    orders.assert_maintained()
+    orders.assert_rows_intact()
+    assert len(data_files(orders.table)) == 2
     assert store.requests and not any("authorization" in request.headers for request in store.requests)
 
 
