@@ -10,6 +10,9 @@ from collections.abc import Iterator
 
 import pytest
 
+from harness.hdfs import Hdfs
+from harness.hive import Hive2, Hive4
+from harness.nessie import Nessie
 from harness.schedule import group_of, turn_of
 from harness.services import Azurite, Minio, Postgres, RestCatalog, memory_folder
 from harness.spark import start_spark
@@ -28,9 +31,14 @@ MARKER_OF_FIXTURE = {
     "rest_catalog": "rest_catalog",
     "java_catalog": "rest_catalog",
     "jdbc": "jdbc",
+    "hive2": "hive",
+    "hive4": "hive",
+    "hdfs": "hdfs",
+    "nessie": "nessie",
     "empty_cluster": "cluster",
     "guarded": "cluster",
     "azurite": "azurite",
+    "moto": "moto",
     "default_build": "default_build",
 }
 
@@ -101,6 +109,30 @@ def azurite() -> Iterator[Azurite]:
 def rest_catalog(tmp_path_factory: pytest.TempPathFactory) -> Iterator[RestCatalog]:
     """Apache's REST catalog, with its warehouse on the local disk."""
     with RestCatalog(tmp_path_factory.mktemp("rest-warehouse")) as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
+def hive2() -> Iterator[Hive2]:
+    with Hive2() as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
+def hive4() -> Iterator[Hive4]:
+    with Hive4() as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
+def hdfs() -> Iterator[Hdfs]:
+    with Hdfs() as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
+def nessie(minio: Minio) -> Iterator[Nessie]:
+    with Nessie(minio) as service:
         yield service
 
 

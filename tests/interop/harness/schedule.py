@@ -9,10 +9,11 @@ INTEROP = Path(__file__).resolve().parents[1]
 # Two JVMs, because one would still be at work when the other processes had finished.
 BESIDE_DIFFERENTIAL = {"hazards/test_splice.py", "hazards/test_memory.py"}
 # Their `conftest.py` builds what all their files use. Elsewhere a group is one file.
-WHOLE_FOLDERS = {"clients", "differential", "expressions", "hazards", "limits", "places"}
+WHOLE_FOLDERS = {"catalogs", "clients", "differential", "expressions", "hazards", "limits", "places"}
 LONGEST_FIRST = [
     "hazards",
     "differential",
+    "catalogs",
     "places",
     "limits",
     "expressions",

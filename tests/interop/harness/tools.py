@@ -38,6 +38,11 @@ def jar(artifact_id: str) -> Path:
     return _installed(cache() / "jars" / f"{artifact_id}.jar")
 
 
+def installed(folder: str) -> Path:
+    """A folder that `scripts/setup` filled, such as `hive4`."""
+    return _installed(cache() / folder / ".installed").parent
+
+
 def odbc_library(name: str) -> Path:
     """A shared library of unixODBC or psqlODBC, such as `libodbc.so.2`."""
     return _installed(cache() / "odbc" / "lib" / name)

@@ -1,0 +1,35 @@
+"""What the servers that run on a JVM have in common."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from harness.services import Service
+from harness.tools import program
+
+QUICK_START = [
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
+    "-XX:-UsePerfData",
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
+    # Each time the loaded classes outgrow this, the whole heap is collected.
+    "-XX:MetaspaceSize=256m",
+    "-Xms192m",
+    "-Xmx512m",
+]
+# Google's and Amazon's clients would otherwise ask a cloud's metadata address who they are.
+NO_CLOUD = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true", "GOOGLE_CLOUD_PROJECT": "none"}
+
+
+class JavaService(Service):
+    def _spawn_java(
+        self, properties: Mapping[str, object], arguments: Sequence[object], java: Path | None = None
+    ) -> None:
+        properties = {"java.io.tmpdir": self._folder, "java.net.preferIPv4Stack": "true", **properties}
+        self._spawn(
+            [str(java or program("java")), *QUICK_START]
+            + [f"-D{key}={value}" for key, value in properties.items()]
+            + [str(argument) for argument in arguments],
+            env=NO_CLOUD | {"PATH": os.defpath, "LC_ALL": "C.UTF-8"},
+        )
