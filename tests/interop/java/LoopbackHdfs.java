@@ -13,6 +13,9 @@ public class LoopbackHdfs {
   public static void main(String[] args) throws Exception {
     var conf = new Configuration();
     conf.setBoolean("dfs.permissions.enabled", false);
+    // A write through WebHDFS would often wait 400 ms for the data node's report.
+    conf.setInt("dfs.client.block.write.locateFollowingBlock.initial.delay.ms", 10);
+    conf.setInt("dfs.client.block.write.locateFollowingBlock.retries", 12);
     new MiniDFSCluster.Builder(conf, new File("dfs").getAbsoluteFile())
         .nameNodePort(Integer.parseInt(args[0]))
         .nameNodeHttpPort(Integer.parseInt(args[1]))
