@@ -65,6 +65,8 @@ pub enum Kind {
     /// A catalog, a cluster or the state database did not answer as it should.
     Service,
     Io,
+    /// A store has refused our keys, or what we asked with them.
+    StoreDenied,
     NoFile,
     Corrupt,
     Internal,
@@ -115,7 +117,7 @@ impl Kind {
             Self::FixedSetting => "55P02",
             Self::Config => "F0000",
             Self::Service => "58000",
-            Self::Io => "58030",
+            Self::Io | Self::StoreDenied => "58030",
             Self::NoFile => "58P01",
             Self::Corrupt => "XX001",
             Self::Internal => "XX000",
@@ -230,7 +232,13 @@ impl From<object_store::Error> for Error {
     fn from(error: object_store::Error) -> Self {
         match error {
             object_store::Error::NotFound { .. } => err!(NoFile, "the file does not exist"),
-            _ => Self::caused_by(Kind::Io, &error),
+            _ => {
+                let error = Self::caused_by(Kind::Io, &error);
+                // A failed listing, and HDFS, say so only in their text.
+                let is_denied =
+                    ["403 Forbidden", "AccessControlException"].iter().any(|sign| error.message.contains(sign));
+                if is_denied { Self { kind: Kind::StoreDenied, ..error } } else { error }
+            }
         }
     }
 }

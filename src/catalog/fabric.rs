@@ -1,26 +1,26 @@
 //! The shortcuts of a Microsoft Fabric lakehouse, from its REST API.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
-use backon::{ConstantBuilder, Retryable};
-use http::StatusCode;
-use http::header::RETRY_AFTER;
+use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use url::Url;
 
 use super::TableName;
-use crate::config::FabricConfig;
-use crate::error::{Context, Error, Kind, Result, err};
+use super::http::{Failure, Reply, Resend, exchange, patiently, transport_error};
+use super::oauth::{BearerToken, ClientCredentials};
+use crate::config::{FabricConfig, Properties};
+use crate::error::{Context, Result, err};
+use crate::storage::{Network, Patience};
 
-const RETRIES: usize = 4;
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
-const REQUEST_TIME: Duration = Duration::from_secs(60);
+const DEFAULT_AUTHORITY: &str = "https://login.microsoftonline.com";
+const SCOPE: &str = "https://api.fabric.microsoft.com/.default";
 
 pub struct Fabric {
     http: reqwest::Client,
+    patience: Patience,
     url: Url,
-    token: String,
+    token: BearerToken,
 }
 
 #[derive(Deserialize)]
@@ -53,24 +53,42 @@ impl Shortcuts {
     }
 }
 
-struct Failure {
-    error: Error,
-    /// None if another attempt would fail too.
-    retry_after: Option<Duration>,
-}
-
-fn unreachable(error: reqwest::Error) -> Error {
-    Error::caused_by(Kind::Service, &error.without_url())
+/// The service principal that also reaches OneLake.
+fn principal(properties: &Properties) -> Option<ClientCredentials> {
+    let get = |name: &str| {
+        let variable = format!("AZURE_{}", name.replace('-', "_").to_uppercase());
+        properties.get(&format!("adls.{name}")).cloned().or_else(|| std::env::var(variable).ok())
+    };
+    let authority = get("authority-host").unwrap_or(DEFAULT_AUTHORITY.to_owned());
+    Some(ClientCredentials {
+        token_url: format!("{}/{}/oauth2/v2.0/token", authority.trim_end_matches('/'), get("tenant-id")?),
+        form: vec![
+            ("client_id", get("client-id")?),
+            ("client_secret", get("client-secret")?),
+            ("scope", SCOPE.to_owned()),
+        ],
+    })
 }
 
 impl Fabric {
-    pub fn new(config: &FabricConfig) -> Result<Self> {
+    pub fn new(config: &FabricConfig, properties: &Properties, network: &Network) -> Result<Self> {
         let mut url =
             Url::parse(&config.endpoint).map_err(|error| err!(Config, "fabric.endpoint is not a URL: {error}"))?;
         let path = ["v1", "workspaces", &config.workspace_id, "items", &config.item_id, "shortcuts"];
         url.path_segments_mut().map_err(|()| err!(Config, "fabric.endpoint is not a URL"))?.pop_if_empty().extend(path);
-        let http = reqwest::Client::builder().timeout(REQUEST_TIME).redirect(reqwest::redirect::Policy::none());
-        Ok(Self { http: http.build().map_err(unreachable)?, url, token: config.token.trim().to_owned() })
+        let token = BearerToken::new(config.token.as_ref().map(|token| token.trim().to_owned()), principal(properties));
+        let missing = || {
+            err!(
+                Config,
+                "fabric needs a token, or the properties adls.tenant-id, adls.client-id and adls.client-secret"
+            )
+        };
+        Ok(Self {
+            http: network.http_client()?,
+            patience: network.patience.clone(),
+            url,
+            token: token.ok_or_else(missing)?,
+        })
     }
 
     pub async fn shortcuts(&self) -> Result<Shortcuts> {
@@ -116,24 +134,27 @@ impl Fabric {
         url
     }
 
-    async fn page(&self, url: &Url) -> Result<Page> {
-        let attempt = || async {
-            let sent = self.http.get(url.clone()).bearer_auth(&self.token).send().await;
-            let reply = sent.map_err(|error| Failure { error: unreachable(error), retry_after: None })?;
-            let status = reply.status();
-            if status == StatusCode::OK {
+    /// A request whose token was refused is repeated with a new one.
+    async fn send(&self, url: &Url) -> Result<Reply, Failure> {
+        let mut may_renew = true;
+        loop {
+            let token = self.token.get(&self.http, &self.patience, &HeaderMap::new()).await?;
+            let request = self.http.get(url.clone()).bearer_auth(&token).build().map_err(transport_error)?;
+            let reply = exchange(&self.http, request, "Fabric").await?;
+            if reply.status != StatusCode::UNAUTHORIZED
+                || !std::mem::take(&mut may_renew)
+                || !self.token.forget(&token).await
+            {
                 return Ok(reply);
             }
-            let seconds = reply.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());
-            let retry_after =
-                (status == StatusCode::TOO_MANY_REQUESTS).then(|| Duration::from_secs(seconds.unwrap_or(1)));
-            Err(Failure { error: err!(Service, "it answered {status}"), retry_after })
-        };
-        let reply = attempt
-            .retry(ConstantBuilder::new().with_max_times(RETRIES))
-            .adjust(|failure, wait| wait.and(failure.retry_after).filter(|wait| *wait <= LONGEST_WAIT))
-            .await
-            .map_err(|failure| failure.error)?;
-        reply.json().await.map_err(|_| err!(Service, "its reply is not a list of shortcuts"))
+        }
+    }
+
+    async fn page(&self, url: &Url) -> Result<Page> {
+        let reply = patiently(&self.patience, url.as_str(), Resend::Always, || self.send(url)).await?;
+        if reply.status != StatusCode::OK {
+            return Err(err!(Service, "it answered {}", reply.status));
+        }
+        serde_json::from_slice(&reply.body).map_err(|_| err!(Service, "its reply is not a list of shortcuts"))
     }
 }

@@ -3,25 +3,35 @@
 //! Nothing here reads a table's metadata. That is its format's job.
 
 mod fabric;
+mod glue;
+pub mod hadoop;
+mod hive;
+mod hive_table;
+mod http;
+mod listing;
 mod metastore;
+mod oauth;
 mod rest;
 mod source;
 mod sql;
 
 use std::fmt;
+use std::sync::Arc;
 
-pub use metastore::{Entry, Metastore};
+pub use listing::{DeniedSchema, Entry, EntryKind, Listing};
+pub use metastore::{Column, Metastore, Version};
 pub use rest::{RestCatalog, RestTable};
 pub use source::{Source, Sources, globs};
 
-use crate::error::{Error, Result};
-use crate::storage::Location;
+use crate::error::{Error, Kind, Result, err};
+use crate::job::Job;
+use crate::storage::{Location, Trouble};
 
 /// The properties by which Nessie makes itself known, in its settings or on a table.
 pub const NESSIE_MARKS: [&str; 2] = ["nessie.is-nessie-catalog", "nessie.commit.id"];
 pub const LOADS_AT_ONCE: usize = 16;
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TableName {
     pub namespace: Vec<String>,
     pub name: String,
@@ -50,22 +60,48 @@ pub enum CommitOutcome {
     Committed,
     /// Another writer came first.
     Conflicted(Error),
+    /// It has surely not reached the catalog, or the catalog's own transaction has failed.
+    NotSent(Error),
     Rejected(Error),
+    /// The catalog is down or throttles. The very same commit may be sent again.
+    Deferred {
+        cause: Error,
+        trouble: Trouble,
+        may_have_landed: bool,
+    },
     /// It may have landed, and may still land.
     Unknown(Error),
 }
 
+impl CommitOutcome {
+    fn overtaken() -> Self {
+        Self::Conflicted(err!(Conflict, "another writer committed first"))
+    }
+
+    /// Of a commit that was meant to fail on its requirements, which a catalog looks at only if we may commit.
+    fn into_permission(self) -> Result<()> {
+        match self {
+            Self::Committed | Self::Conflicted(_) => Ok(()),
+            Self::Rejected(cause) if cause.kind == Kind::BadValue => Ok(()),
+            Self::NotSent(cause) | Self::Rejected(cause) | Self::Deferred { cause, .. } | Self::Unknown(cause) => {
+                Err(cause)
+            }
+        }
+    }
+}
+
 pub enum Catalog {
     /// It keeps the metadata, and applies a commit by itself.
-    Rest(Box<RestCatalog>),
+    Rest(Arc<RestCatalog>),
     Metastore(Box<dyn Metastore>),
 }
 
 impl Catalog {
-    pub async fn list(&self) -> Result<Vec<TableName>> {
+    /// With a schema, it need list no other.
+    pub async fn list(&self, schema: Option<&str>) -> Result<Listing> {
         match self {
-            Self::Rest(rest) => rest.list().await,
-            Self::Metastore(metastore) => metastore.tables().await,
+            Self::Rest(rest) => rest.list(schema).await,
+            Self::Metastore(metastore) => metastore.entries(schema).await,
         }
     }
 
@@ -84,10 +120,19 @@ impl Catalog {
         }
     }
 
-    pub async fn register(&self, name: &TableName, metadata_location: &str) -> Result<()> {
+    /// The name that a new table would be stored under.
+    pub fn stored_name(&self, name: &TableName) -> Result<TableName> {
         match self {
-            Self::Rest(rest) => rest.register(name, metadata_location).await,
-            Self::Metastore(metastore) => metastore.insert(name, metadata_location).await,
+            Self::Rest(_) => Ok(name.clone()),
+            Self::Metastore(metastore) => metastore.stored_name(name),
+        }
+    }
+
+    /// Fails if we may not commit to the table. It changes nothing.
+    pub async fn try_commit(&self, job: &Job, name: &TableName) -> Result<()> {
+        match self {
+            Self::Rest(rest) => rest.try_commit(name).await,
+            Self::Metastore(metastore) => metastore.try_commit(job, name).await,
         }
     }
 
@@ -111,7 +156,7 @@ impl Catalog {
 }
 
 /// What the guards need to know about a catalog entry, even one that does not load.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct TableLocation {
     pub catalog: String,
     pub name: TableName,
@@ -120,4 +165,7 @@ pub struct TableLocation {
     pub metadata_location: Option<String>,
     /// Whether it shows signs of holding files that it did not write.
     pub imports_files: bool,
+    pub is_iceberg: bool,
+    /// All this is from a listing, and its metadata file has not been read.
+    pub is_unread: bool,
 }

@@ -1,25 +1,35 @@
 //! A configured data source, and the set of them.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use parking_lot::Mutex;
 
 use super::fabric::{Fabric, Shortcuts};
+use super::glue::GlueCatalog;
+use super::hadoop::HadoopCatalog;
+use super::hive::HiveCatalog;
 use super::rest::RestCatalog;
 use super::sql::SqlCatalog;
-use super::{Catalog, TableName};
+use super::{Catalog, Listing, TableLocation, TableName};
 use crate::config::{CatalogKind, Config, SourceConfig};
 use crate::error::{Context, Result, err};
 use crate::state::{TableKey, key_of};
-use crate::storage::Storage;
+use crate::storage::{Location, Network, Storage};
+
+/// How alike a schema's name must be to a wrong one, for its tables to be suggested.
+const NEAR: f64 = 0.6;
 
 pub struct Source {
     pub config: SourceConfig,
     pub catalog: Catalog,
     /// With the keys of its config. A REST catalog may give a table others.
     pub storage: Storage,
+    /// What loads have shown of the tables that reach beyond their location. A listing need not tell that.
+    pub far_reaching: Mutex<HashMap<TableName, TableLocation>>,
     control_tables: GlobSet,
     shortcuts: GlobSet,
     /// With its last answer.
@@ -53,12 +63,16 @@ pub fn globs<S: AsRef<str>>(patterns: &[S]) -> Result<GlobSet> {
 
 impl Source {
     /// Nothing is contacted until it is needed, so one catalog that is down does not stop the server.
-    fn open(config: SourceConfig) -> Result<Self> {
+    fn open(config: SourceConfig, patience: Duration) -> Result<Self> {
+        let network = Network::new(&config.properties, patience)?;
+        let storage = Storage::new(network.clone(), config.properties.clone());
         let catalog = match config.kind {
-            CatalogKind::Sql => Catalog::Metastore(Box::new(SqlCatalog::new(&config))),
-            CatalogKind::Rest => Catalog::Rest(Box::new(RestCatalog::new(&config)?)),
+            CatalogKind::Rest => Catalog::Rest(Arc::new(RestCatalog::new(&config, &network)?)),
+            CatalogKind::Sql => Catalog::Metastore(Box::new(SqlCatalog::new(&config)?)),
+            CatalogKind::Hive => Catalog::Metastore(Box::new(HiveCatalog::new(&config, &network.patience)?)),
+            CatalogKind::Glue => Catalog::Metastore(Box::new(GlueCatalog::new(&config, &network)?)),
+            CatalogKind::Hadoop => Catalog::Metastore(Box::new(HadoopCatalog::new(&config, &storage)?)),
         };
-        let storage = Storage::new(config.properties.clone(), Vec::new());
         Self::new(config, catalog, storage)
     }
 
@@ -66,8 +80,9 @@ impl Source {
         let control_tables = globs(&config.control_tables).context(|| "control_tables")?;
         let shortcuts = globs(&config.shortcuts).context(|| "shortcuts")?;
         let unread = || Mutex::new(Err(err!(Internal, "Fabric's shortcuts have not been listed")));
-        let fabric = config.fabric.as_ref().map(Fabric::new).transpose()?.map(|fabric| (fabric, unread()));
-        Ok(Self { config, catalog, storage, control_tables, shortcuts, fabric })
+        let fabric = config.fabric.as_ref().map(|fabric| Fabric::new(fabric, &config.properties, storage.network()));
+        let fabric = fabric.transpose()?.map(|fabric| (fabric, unread()));
+        Ok(Self { config, catalog, storage, far_reaching: Mutex::default(), control_tables, shortcuts, fabric })
     }
 
     /// The catalog that SQL knows it as.
@@ -101,9 +116,9 @@ impl Source {
         outcome
     }
 
-    pub async fn list_for_changes(&self) -> Result<Vec<TableName>> {
+    pub async fn list_for_changes(&self) -> Result<Listing> {
         self.list_shortcuts().await?;
-        self.list().await
+        self.listing(None).await
     }
 
     /// Why a table of this name is maintained elsewhere, if it is.
@@ -116,15 +131,43 @@ impl Source {
     }
 
     pub fn check_writable(&self) -> Result<()> {
-        if self.config.read_only {
-            return Err(err!(ReadOnly, "the data source {self} is read_only").hint("Queries and EXPLAIN CALL work."));
-        }
-        Ok(())
+        let why = if self.config.read_only {
+            "is read_only"
+        } else if self.config.kind == CatalogKind::Hadoop && !Location::parse(&self.config.uri)?.has_atomic_rename() {
+            "is read-only: it is a Hadoop catalog on a store with no atomic rename, where one commit could overwrite another"
+        } else {
+            return Ok(());
+        };
+        Err(err!(ReadOnly, "the data source {self} {why}").hint("Queries and EXPLAIN CALL work."))
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.check_writable().is_err()
+    }
+
+    /// In order. With a schema, it need list no other.
+    pub async fn listing(&self, schema: Option<&str>) -> Result<Listing> {
+        let mut listing = self.catalog.list(schema).await.context(|| format!("cannot list the catalog {self}"))?;
+        listing.entries.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(listing)
     }
 
     pub async fn list(&self) -> Result<Vec<TableName>> {
-        let mut names = self.catalog.list().await.context(|| format!("cannot list the catalog {self}"))?;
-        names.sort();
+        Ok(self.listing(None).await?.table_names())
+    }
+
+    /// The tables of the schemas whose names are most like `wanted`; all, where that is a single query.
+    async fn list_near(&self, wanted: &str) -> Result<Vec<TableName>> {
+        if self.config.kind == CatalogKind::Sql {
+            return self.list().await;
+        }
+        let schemas = self.schemas().await?;
+        let likeness = |schema: &String| strsim::normalized_levenshtein(&schema.to_lowercase(), &wanted.to_lowercase());
+        let best = schemas.iter().map(likeness).fold(NEAR, f64::max);
+        let mut names = Vec::new();
+        for schema in schemas.iter().filter(|schema| likeness(schema) >= best).collect::<Vec<_>>() {
+            names.extend(self.listing(Some(schema)).await?.table_names());
+        }
         Ok(names)
     }
 
@@ -134,9 +177,16 @@ impl Source {
         Ok(names)
     }
 
+    /// The schema of exactly this name, or else one that differs in letter case.
+    pub async fn find_schema(&self, wanted: &str) -> Result<Option<String>> {
+        let schemas = self.schemas().await?;
+        let alike = || schemas.iter().find(|name| name.to_lowercase() == wanted.to_lowercase());
+        Ok(schemas.iter().find(|name| *name == wanted).or_else(alike).cloned())
+    }
+
     /// The only table whose name differs from `wanted` in no more than its letter case.
     pub async fn name_like(&self, wanted: &TableName) -> Result<TableName> {
-        let names = self.list().await?;
+        let names = self.list_near(&wanted.schema()).await?;
         let text = wanted.to_string();
         let folded = |name: &TableName| (name.schema().to_lowercase(), name.name.to_lowercase());
         let mut alike = names.iter().filter(|name| folded(name) == folded(wanted));
@@ -154,8 +204,9 @@ pub struct Sources(pub Arc<[Arc<Source>]>);
 
 impl Sources {
     pub fn open(config: &Config) -> Result<Self> {
+        let patience = Duration::from_secs(config.retry_seconds.into());
         let open = |source: &SourceConfig| {
-            Source::open(source.clone()).map(Arc::new).context(|| format!("data source {}", source.catalog))
+            Source::open(source.clone(), patience).map(Arc::new).context(|| format!("data source {}", source.catalog))
         };
         config.data_sources.iter().map(open).collect::<Result<_>>().map(Self)
     }

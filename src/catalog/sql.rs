@@ -6,10 +6,12 @@ use async_trait::async_trait;
 use sqlx::any::AnyRow;
 use sqlx::{AnyPool, Row};
 use tokio::sync::OnceCell;
+use url::Url;
 
-use super::{CommitOutcome, Entry, Metastore, TableName};
+use super::{CommitOutcome, Entry, EntryKind, Listing, Metastore, TableName, Version};
 use crate::config::SourceConfig;
 use crate::error::{Context, Error, Result, err};
+use crate::job::Job;
 use crate::state::database::{self, BRIEF_LOCK_WAIT, Database};
 
 const CREATE_TABLES: [&str; 2] = [
@@ -33,33 +35,54 @@ pub struct SqlCatalog {
     database: OnceCell<Database>,
 }
 
-struct TableRow {
-    entry: Entry,
-    is_table: bool,
-}
-
-impl TableRow {
-    /// The older layout has no `iceberg_type`, and no views.
-    fn from_row(row: &AnyRow) -> Result<Self> {
-        let kind: Option<String> = row.try_column("iceberg_type").map_or(Ok(None), |_| row.try_get("iceberg_type"))?;
-        let schema: String = row.try_get("table_namespace")?;
-        let name: String = row.try_get("table_name")?;
-        Ok(Self {
-            entry: Entry {
-                catalog: row.try_get("catalog_name")?,
-                name: TableName::new(&schema, &name),
-                pointer: row.try_get("metadata_location")?,
-            },
-            is_table: kind.is_none_or(|kind| kind == "TABLE"),
-        })
+/// sqlx's form of a JDBC URL. Any other URI stays as it is.
+fn database_uri(config: &SourceConfig) -> Result<String> {
+    let Some(uri) = config.uri.strip_prefix("jdbc:") else { return Ok(config.uri.clone()) };
+    if let Some(file) = uri.strip_prefix("sqlite:") {
+        return Ok(format!("sqlite://{}", file.strip_prefix("file://").or(file.strip_prefix("file:")).unwrap_or(file)));
     }
+    let url = Url::parse(uri).ok().filter(|url| url.scheme() == "postgresql" && url.has_host());
+    let mut url =
+        url.ok_or_else(|| err!(Config, "a JDBC URL must start with jdbc:postgresql://HOST or jdbc:sqlite:"))?;
+    let in_url = url.query_pairs().into_owned();
+    let in_properties = config
+        .properties
+        .iter()
+        .filter_map(|(key, value)| Some((key.strip_prefix("jdbc.")?.to_owned(), value.clone())));
+    let setting = |(name, value): (String, String)| match name.as_str() {
+        "user" | "password" | "sslmode" | "sslrootcert" | "sslcert" | "sslkey" | "options" => Some((name, value)),
+        "ssl" if value != "false" => Some(("sslmode".to_owned(), "verify-full".to_owned())),
+        "currentSchema" => Some(("options[search_path]".to_owned(), value)),
+        _ => None,
+    };
+    // The last of a name wins, and `sslmode` is more exact than `ssl`.
+    let mut settings: Vec<_> = in_properties.chain(in_url).collect();
+    settings.sort_by_key(|(name, _)| name != "ssl");
+    url.query_pairs_mut().clear().extend_pairs(settings.into_iter().filter_map(setting));
+    Ok(url.into())
 }
 
 impl SqlCatalog {
-    pub fn new(config: &SourceConfig) -> Self {
+    pub fn new(config: &SourceConfig) -> Result<Self> {
         // Only a database that may be created is ours to set up. Elsewhere, missing tables mean a wrong URI.
         let sets_up = config.uri.starts_with("sqlite:") && config.uri.contains("mode=rwc");
-        Self { name: config.catalog.clone(), uri: config.uri.clone(), sets_up, database: OnceCell::new() }
+        Ok(Self { name: config.catalog.clone(), uri: database_uri(config)?, sets_up, database: OnceCell::new() })
+    }
+
+    /// The older layout has no `iceberg_type`, and no views.
+    fn entry_of(&self, row: &AnyRow) -> Result<Entry> {
+        let kind: Option<String> = row.try_column("iceberg_type").map_or(Ok(None), |_| row.try_get("iceberg_type"))?;
+        let catalog: String = row.try_get("catalog_name")?;
+        let schema: String = row.try_get("table_namespace")?;
+        let name: String = row.try_get("table_name")?;
+        let is_own_table = catalog == self.name && kind.is_none_or(|kind| kind == "TABLE");
+        Ok(Entry {
+            catalog,
+            name: TableName::new(&schema, &name),
+            kind: if is_own_table { EntryKind::Table } else { EntryKind::OtherIceberg },
+            pointer: row.try_get("metadata_location")?,
+            ..Entry::default()
+        })
     }
 
     async fn database(&self) -> Result<&Database> {
@@ -91,11 +114,11 @@ impl SqlCatalog {
     }
 
     /// Unprepared, since another engine may add `iceberg_type` to the table at any time.
-    async fn rows(&self, condition: &str, values: Vec<String>) -> Result<Vec<TableRow>> {
+    async fn rows(&self, condition: &str, values: Vec<String>) -> Result<Vec<Entry>> {
         let text = format!("SELECT * FROM iceberg_tables WHERE {condition}");
         let query = values.into_iter().fold(sqlx::query(&text).persistent(false), |query, value| query.bind(value));
         let rows = query.fetch_all(self.pool().await?).await.context(|| "cannot read the catalog's database")?;
-        rows.iter().map(TableRow::from_row).collect()
+        rows.iter().map(|row| self.entry_of(row)).collect()
     }
 }
 
@@ -105,20 +128,14 @@ fn locked() -> Error {
 
 #[async_trait]
 impl Metastore for SqlCatalog {
-    async fn tables(&self) -> Result<Vec<TableName>> {
-        let rows = self.rows("catalog_name = $1", vec![self.name.clone()]).await?;
-        Ok(rows.into_iter().filter(|row| row.is_table).map(|row| row.entry.name).collect())
-    }
-
     /// Catalogs of other names in the same database often share its warehouse.
-    async fn entries(&self) -> Result<Vec<Entry>> {
-        Ok(self.rows("1 = 1", Vec::new()).await?.into_iter().map(|row| row.entry).collect())
+    async fn entries(&self, _: Option<&str>) -> Result<Listing> {
+        Ok(Listing { entries: self.rows("1 = 1", Vec::new()).await?, denied: Vec::new() })
     }
 
     async fn entry(&self, name: &TableName) -> Result<Entry> {
         let rows = self.rows(THIS_TABLE, vec![self.name.clone(), name.schema(), name.name.clone()]).await?;
-        let row = rows.into_iter().find(|row| row.is_table);
-        row.map(|row| row.entry).ok_or_else(|| err!(NoTable, "the table {name} does not exist"))
+        rows.into_iter().next().ok_or_else(|| err!(NoTable, "the table {name} does not exist"))
     }
 
     async fn schemas(&self) -> Result<Vec<String>> {
@@ -141,10 +158,10 @@ impl Metastore for SqlCatalog {
         Ok(folder.flatten())
     }
 
-    async fn insert(&self, name: &TableName, pointer: &str) -> Result<()> {
+    async fn insert(&self, name: &TableName, version: &Version) -> Result<()> {
         let insert = "INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location) \
                       VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
-        match self.change(insert, &[&name.schema(), &name.name, pointer]).await? {
+        match self.change(insert, &[&name.schema(), &name.name, &version.pointer]).await? {
             0 => Err(err!(TableExists, "the table {name} already exists")),
             _ => Ok(()),
         }
@@ -156,14 +173,14 @@ impl Metastore for SqlCatalog {
     }
 
     /// The change is in a transaction of its own, so that only a lost reply to `COMMIT` leaves its outcome unknown.
-    async fn swap_pointer(&self, name: &TableName, old: &str, new: &str) -> CommitOutcome {
+    async fn swap_pointer(&self, _: &Job, name: &TableName, old: &str, new: &Version) -> CommitOutcome {
         let database = match self.database().await {
             Ok(database) => database,
-            Err(error) => return CommitOutcome::Rejected(error),
+            Err(error) => return CommitOutcome::NotSent(error),
         };
         let not_made = |error: sqlx::Error| match database::is_locked(&error) {
-            true => CommitOutcome::Rejected(locked()),
-            false => CommitOutcome::Rejected(error.into()),
+            true => CommitOutcome::NotSent(locked()),
+            false => CommitOutcome::NotSent(error.into()),
         };
         let text = format!(
             "UPDATE iceberg_tables SET metadata_location = $5, previous_metadata_location = $4 \
@@ -175,17 +192,22 @@ impl Metastore for SqlCatalog {
         };
         let update = async {
             let mut change = database.impatient.begin_with(begin).await?;
-            let swap = sqlx::query(&text).bind(&self.name).bind(name.schema()).bind(&name.name).bind(old).bind(new);
+            let swap =
+                sqlx::query(&text).bind(&self.name).bind(name.schema()).bind(&name.name).bind(old).bind(&new.pointer);
             Ok((swap.execute(&mut *change).await?.rows_affected(), change))
         };
         match update.await {
             Err(error) => not_made(error),
-            Ok((0, _)) => CommitOutcome::Conflicted(err!(Conflict, "another writer committed first")),
+            Ok((0, _)) => CommitOutcome::overtaken(),
             Ok((_, change)) => match change.commit().await {
                 Ok(()) => CommitOutcome::Committed,
                 Err(error) if database::is_locked(&error) => not_made(error),
                 Err(error) => CommitOutcome::Unknown(Error::from(error)),
             },
         }
+    }
+
+    async fn try_commit(&self, job: &Job, name: &TableName) -> Result<()> {
+        self.swap_pointer(job, name, "no pointer", &Version::default()).await.into_permission()
     }
 }

@@ -11,7 +11,7 @@
 //! 4. [`delete`] loads the table once more, marks what is new, and asks whether the table lets its files go.
 //! 5. The file is moved to the [`trash`], or deleted if the trash is off.
 //!
-//! The other files that go are those that no commit has ever named ([`Uncommitted`]).
+//! The other files that go are those that no commit has ever named ([`Uncommitted`]), and the [`probe`] of permissions.
 //!
 //! A format takes part through [`LiveFiles`]. Paths are always compared as [`Location`]s.
 
@@ -21,6 +21,7 @@ pub mod delete;
 pub mod live_hashes;
 pub mod orphans;
 pub mod other_formats;
+pub mod probe;
 pub mod trash;
 mod uncommitted;
 

@@ -78,7 +78,7 @@ impl Removal {
         let folder = self.folder.join(FILES);
         let origin = self.origin.clone();
         let files = table.storage().list(&folder)?.try_filter_map(move |file| {
-            let path = folder.below(&file.location).map(|path| origin.join(path));
+            let path = folder.spelled_below(&file.location).map(|path| origin.join(path));
             std::future::ready(Ok(path.map(|path| Trashed {
                 path,
                 stored_at: file.location,
@@ -116,7 +116,7 @@ impl Bin {
         let home = table.location()?;
         let mut moves = Vec::new();
         for file in files {
-            let origin = if home.contains(file) { home.clone() } else { file.with_key("") };
+            let origin = if home.spelled_below(file).is_some() { home.clone() } else { file.with_key("") };
             let folder = match self.begun.get(&origin) {
                 Some(folder) => folder,
                 None => {
@@ -129,7 +129,7 @@ impl Bin {
             };
             moves.push(Move {
                 from: file.clone(),
-                to: folder.join(origin.below(file).unwrap_or_default()),
+                to: folder.join(origin.spelled_below(file).unwrap_or_default()),
                 renews: false,
             });
         }

@@ -19,6 +19,10 @@ impl Uncommitted {
         Ok(location)
     }
 
+    pub fn holds(&self, file: &Location) -> bool {
+        self.0.lock().contains(file)
+    }
+
     /// For files that were kept for a commit which was surely not made.
     pub fn take_back(&self, files: &[Location]) {
         self.0.lock().extend(files.iter().cloned());

@@ -19,7 +19,7 @@ use crate::server::Server;
 use crate::services::Services;
 use crate::storage::{Location, Storage};
 
-const MAIN_CALL: &str = "CALL OPTIMIZE_LAKEHOUSE_ACCELERATOR_CACHE_TABLES();";
+const MAIN_CALL: &str = "CALL system.maintain('lake.booknest');";
 /// By default, a replaced snapshot stays for a day. The demo cannot wait to show the space that comes back.
 const SECOND_CALL: &str = "CALL OPTIMIZE_LAKEHOUSE_ACCELERATOR_CACHE_TABLES(remove_snapshots_older_than => now());";
 const QUERY: &str = "SELECT count(*)::text || ' rows, total ' || sum(amount)::text FROM booknest.vdb_cache_orders";

@@ -4,6 +4,7 @@ mod check;
 mod cluster;
 mod demo;
 mod demo_lake;
+mod init;
 mod print;
 mod run;
 mod serve;
@@ -43,7 +44,12 @@ enum Command {
     Serve(serve::Serve),
     /// Run statements as the administrator, with no server
     Run(run::Run),
-    /// Reach each data source, read one table, and say what works
+    /// Print a config for the catalogs of a Spark, Trino or PyIceberg config
+    Init {
+        /// A spark-defaults.conf, a Trino catalog's .properties, or a .pyiceberg.yaml
+        file: PathBuf,
+    },
+    /// Try each permission that maintenance needs, and name the one that is missing
     Check(Place),
     /// Build a fragmented lake, maintain it over the wire, and show before and after
     Demo(demo::Demo),
@@ -90,6 +96,7 @@ pub fn main() -> ExitCode {
         match command {
             Command::Serve(serve) => serve.run().await,
             Command::Run(run) => run.run().await,
+            Command::Init { file } => init::run(&file).map(|()| true),
             Command::Check(place) => check::run(&place.load()?).await,
             Command::Demo(demo) => demo.run().await,
             #[cfg(feature = "cluster")]

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+pub use properties::{check_property, is_tuning};
 pub use swap::SwapConfig;
 pub use system::SystemSettings;
 pub use trash::TrashConfig;
@@ -32,6 +33,7 @@ pub struct Config {
     pub state: Option<String>,
     pub embedded: bool,
     pub lease_seconds: NonZeroU32,
+    pub retry_seconds: u32,
     pub memory_mb: NonZeroU32,
     pub max_connections: NonZeroU32,
     pub max_login_failures: NonZeroU32,
@@ -61,11 +63,15 @@ pub struct TlsConfig {
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SourceConfig {
+    #[serde(default)]
     pub database: String,
+    #[serde(default)]
     pub name: String,
     pub catalog: String,
     #[serde(rename = "type")]
     pub kind: CatalogKind,
+    /// Two sources that have the same one show the same tables. See [`Self::complete`] for those that need none.
+    #[serde(default)]
     pub uri: String,
     pub warehouse: Option<String>,
     #[serde(default = "default_control_tables")]
@@ -84,7 +90,7 @@ pub struct SourceConfig {
 pub struct FabricConfig {
     pub workspace_id: String,
     pub item_id: String,
-    pub token: String,
+    pub token: Option<String>,
     #[serde(default = "default_fabric_endpoint")]
     pub endpoint: String,
 }
@@ -107,6 +113,9 @@ pub enum LogFormat {
 pub enum CatalogKind {
     Sql,
     Rest,
+    Hive,
+    Glue,
+    Hadoop,
 }
 
 impl TryFrom<String> for CatalogKind {
@@ -116,7 +125,10 @@ impl TryFrom<String> for CatalogKind {
         match text.to_lowercase().as_str() {
             "sql" => Ok(Self::Sql),
             "rest" => Ok(Self::Rest),
-            _ => Err(format!("the type \"{text}\" is neither \"sql\" nor \"rest\"")),
+            "hive" => Ok(Self::Hive),
+            "glue" => Ok(Self::Glue),
+            "hadoop" => Ok(Self::Hadoop),
+            _ => Err(format!("the type \"{text}\" is not sql, rest, hive, glue or hadoop")),
         }
     }
 }
@@ -150,6 +162,7 @@ impl Default for Config {
             state: None,
             embedded: true,
             lease_seconds: const { NonZeroU32::new(30).unwrap() },
+            retry_seconds: 90,
             memory_mb: const { NonZeroU32::new(256).unwrap() },
             max_connections: const { NonZeroU32::new(100).unwrap() },
             max_login_failures: const { NonZeroU32::new(5).unwrap() },
@@ -180,6 +193,9 @@ impl Config {
         config.data_dir = std::path::absolute(data_dir.unwrap_or(&config.data_dir))?;
         let is_unset = config.swap.dir.as_os_str().is_empty();
         config.swap.dir = if is_unset { config.data_dir.join("swap") } else { std::path::absolute(&config.swap.dir)? };
+        for source in &mut config.data_sources {
+            source.complete().context(|| format!("data source {}", source.catalog))?;
+        }
         let embedded = config.embedded_source();
         let replaced = config.data_sources.iter().any(|source| {
             source.is_named(EMBEDDED_DATABASE, EMBEDDED_NAME) || source.catalog.eq_ignore_ascii_case(EMBEDDED_CATALOG)
@@ -189,9 +205,6 @@ impl Config {
             config.data_sources.push(embedded);
         }
         config.check_names()?;
-        for source in &config.data_sources {
-            properties::check(&source.properties).context(|| format!("data source {}", source.catalog))?;
-        }
         Ok(config)
     }
 
@@ -262,6 +275,29 @@ impl Config {
 }
 
 impl SourceConfig {
+    /// Checks it, and fills in what it may leave out.
+    fn complete(&mut self) -> Result<()> {
+        self.properties.iter().try_for_each(|(key, value)| check_property(key, value))?;
+        for name in [&mut self.database, &mut self.name].into_iter().filter(|name| name.is_empty()) {
+            name.clone_from(&self.catalog);
+        }
+        let get = |key: &str| self.properties.get(key).map_or("", String::as_str);
+        match (self.kind, self.uri.is_empty(), &self.warehouse) {
+            (CatalogKind::Glue, true, _) => {
+                self.uri =
+                    ["glue", get("glue.endpoint"), get("glue.region"), get("client.region"), get("glue.id")].join(" ");
+            }
+            (CatalogKind::Hadoop, true, Some(warehouse)) => self.uri = warehouse.clone(),
+            (CatalogKind::Glue, ..) => {
+                return Err(err!(Config, "Glue has no uri; another address is the property glue.endpoint"));
+            }
+            (CatalogKind::Hadoop, ..) => return Err(err!(Config, "a Hadoop catalog has a warehouse, and no uri")),
+            (_, true, _) => return Err(err!(Config, "missing field `uri`")),
+            _ => {}
+        }
+        Ok(())
+    }
+
     pub fn is_named(&self, database: &str, name: &str) -> bool {
         self.database.eq_ignore_ascii_case(database) && self.name.eq_ignore_ascii_case(name)
     }

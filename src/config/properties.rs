@@ -1,19 +1,27 @@
 //! Which catalog and storage properties a data source may have. One that is dropped in silence could change what is
 //! written or deleted, or who writes it.
 
-use super::Properties;
 use crate::error::{Result, err};
 
 /// A name that ends in a dot stands for all that start with it.
 const IMPLEMENTED: &str = "
     uri prefix namespace-separator rest-page-size header. token credential oauth2-server-uri scope audience resource
     rest.auth.type rest.sigv4-enabled rest.signing-region rest.signing-name rest.access-key-id rest.secret-access-key
-    rest.session-token client.region nessie.is-nessie-catalog
+    rest.session-token rest.profile-name rest.auth.basic.username rest.auth.basic.password auth.type auth.basic.username
+    auth.basic.password nessie.is-nessie-catalog ssl.cabundle jdbc.user jdbc.password jdbc.ssl jdbc.sslmode jdbc.sslrootcert
+    jdbc.sslcert jdbc.sslkey jdbc.currentSchema
+    ugi iceberg.engine.hive.lock-enabled dfs. fs.defaultFS fs.viewfs. hadoop.security.
+    glue.id glue.endpoint glue.region glue.skip-archive glue.access-key-id glue.secret-access-key glue.session-token
+    glue.profile-name client.region client.access-key-id client.secret-access-key client.session-token client.profile-name
+    client.role-arn client.role-session-name client.factory client.assume-role.arn client.assume-role.region
+    client.assume-role.external-id client.assume-role.session-name client.assume-role.timeout-sec
+    s3.profile-name s3.role-arn s3.role-session-name s3.signer s3.signer.uri s3.signer.endpoint signer.uri signer.endpoint
     s3.endpoint s3.region s3.access-key-id s3.secret-access-key s3.session-token s3.path-style-access
     s3.remote-signing-enabled s3.sse.type s3.sse.key s3.sse.md5 s3.acl s3.write.storage-class s3.write.tags.
     s3.delete-enabled s3.delete.tags.
     adls.account-name adls.account-key adls.auth.shared-key.account.name adls.auth.shared-key.account.key adls.sas-token
     adls.sas-token. adls.connection-string. adls.token adls.tenant-id adls.client-id adls.client-secret
+    adls.authority-host
     gcs.oauth2.token gcs.service.host";
 
 /// These tune a Java or Python client, and change nothing that a catalog or a store keeps.
@@ -30,17 +38,39 @@ const TUNING: &str = "
     s3.acceleration-enabled s3.dualstack-enabled s3.cross-region-access-enabled s3.use-arn-region-enabled
     s3.connect-timeout s3.request-timeout s3.retry-strategy-impl s3.resolve-region s3.session-token-expires-at-ms
     adls.read.block-size-bytes adls.write.block-size-bytes adls.sas-token-expires-at-ms. gcs.channel.
-    gcs.delete.batch-size gcs.analytics-core.enabled gcs.client-lib-token gcs.project-id gcs.oauth2.token-expires-at";
+    gcs.delete.batch-size gcs.analytics-core.enabled gcs.client-lib-token gcs.project-id gcs.oauth2.token-expires-at
+    hive.hive2-compatible list-all-tables glue.skip-name-validation glue.max-retries glue.retry-mode";
 
-pub(super) fn check(properties: &Properties) -> Result<()> {
-    let names = || IMPLEMENTED.split_whitespace().chain(TUNING.split_whitespace());
-    let is_known = |key: &str| names().any(|name| key == name || (name.ends_with('.') && key.starts_with(name)));
-    if let Some(key) = properties.keys().find(|key| !is_known(key)) {
-        return Err(err!(Config, "the property {key} is not implemented").suggest(key, names()));
-    }
-    let is_implemented = |kind: &str| ["none", "oauth2", "sigv4"].iter().any(|known| kind.eq_ignore_ascii_case(known));
-    match properties.get("rest.auth.type").filter(|kind| !is_implemented(kind)) {
-        Some(kind) => Err(err!(Config, "rest.auth.type is \"{kind}\", and only oauth2 and sigv4 are implemented")),
-        None => Ok(()),
+const KERBEROS: [&str; 3] = ["hive.metastore.sasl.enabled", "hive.kerberos-", "hive.metastore.kerberos."];
+
+fn is_among(names: &str, key: &str) -> bool {
+    names.split_whitespace().any(|name| key == name || (name.ends_with('.') && key.starts_with(name)))
+}
+
+pub fn is_tuning(key: &str) -> bool {
+    is_among(TUNING, key)
+}
+
+pub fn check_property(key: &str, value: &str) -> Result<()> {
+    let is_one_of = |known: &[&str]| known.iter().any(|known| value.eq_ignore_ascii_case(known));
+    match key {
+        _ if KERBEROS.iter().any(|start| key.starts_with(start)) => match is_one_of(&["false"]) {
+            true => Ok(()),
+            false => Err(err!(
+                Config,
+                "the property {key} asks for Kerberos, which Icewright does not speak to a Hive Metastore"
+            )),
+        },
+        "rest.auth.type" | "auth.type" if !is_one_of(&["none", "noop", "basic", "oauth2", "sigv4"]) => {
+            Err(err!(Config, "{key} is \"{value}\", and only basic, oauth2 and sigv4 are implemented"))
+        }
+        "client.factory" if !value.ends_with(".AssumeRoleAwsClientFactory") => {
+            Err(err!(Config, "client.factory names a Java class, and only AssumeRoleAwsClientFactory is implemented"))
+        }
+        _ if is_among(IMPLEMENTED, key) || is_tuning(key) => Ok(()),
+        _ => {
+            let names = IMPLEMENTED.split_whitespace().chain(TUNING.split_whitespace());
+            Err(err!(Config, "the property {key} is not implemented").suggest(key, names))
+        }
     }
 }

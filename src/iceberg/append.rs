@@ -5,6 +5,7 @@ use futures::StreamExt;
 use iceberg_rs::spec::NestedFieldRef;
 
 use super::spec::manifest::{DataFile, Entry};
+use super::write_properties::Holding;
 use super::{NewSnapshot, Table};
 use crate::cleanup::Uncommitted;
 use crate::compute::swap::SwapArea;
@@ -75,7 +76,7 @@ pub async fn write_file(
     rows: &RecordBatch,
     uncommitted: &Uncommitted,
 ) -> Result<DataFile> {
-    let format = FileFormat::new(&table.metadata, columns)?;
+    let format = FileFormat::new(&table.metadata, Holding::Rows, columns)?;
     let rows = convert::by_name(rows, &format.output_spec.columns.schema)?;
     let upload = table.storage.upload(&uncommitted.add(&path)?)?;
     let mut file = OutputFile::new(&format.output_spec, path, Partition::default(), upload)?;

@@ -5,25 +5,61 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use futures::TryStreamExt;
+
+use super::Table;
+use super::in_catalog::Proposal;
+use super::spec::manifest::{Detail, Entry};
+use super::spec::metadata::{MAIN, Metadata};
 use super::spec::update::Change;
-use super::{Table, in_catalog};
 use crate::catalog::{Catalog, CommitOutcome};
 use crate::cleanup::{Uncommitted, delete};
 use crate::error::{Error, Kind, Result, err};
 use crate::iceberg::foreign::is_metadata_file;
 use crate::job::Job;
 use crate::state::database::LOCK_WAIT;
-use crate::storage::Location;
+use crate::storage::{Location, Trouble};
+use crate::text::count;
 
-const MAX_ATTEMPTS: u32 = 20;
-const FIRST_WAIT: Duration = Duration::from_millis(10);
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
+/// How long a job that is cancelled still waits to learn what became of its commit.
+const SETTLE_TIME: Duration = Duration::from_secs(2);
+
+/// How often a commit that loses to another writer is made again, by the table's `commit.retry.*`.
+struct ConflictRetries {
+    most: u32,
+    first_wait: Duration,
+    longest_wait: Duration,
+    total_time: Duration,
+}
+
+impl ConflictRetries {
+    /// The defaults are more stubborn than Java's, since a new attempt costs little and a lost one a whole rewrite.
+    fn of(metadata: &Metadata) -> Self {
+        let time = |name, default| Duration::from_millis(metadata.hint(name).unwrap_or(default));
+        Self {
+            most: metadata.hint("commit.retry.num-retries").unwrap_or(19),
+            first_wait: time("commit.retry.min-wait-ms", 0),
+            longest_wait: time("commit.retry.max-wait-ms", 2000),
+            total_time: time("commit.retry.total-timeout-ms", 1_800_000),
+        }
+    }
+
+    /// A random, growing while.
+    fn wait_after(&self, conflicts: u32) -> Duration {
+        let spread = if conflicts > 1 { Duration::from_millis(10 << conflicts.min(20)) } else { Duration::ZERO };
+        let least = self.first_wait.saturating_mul(1 << (conflicts - 1).min(20));
+        let wait = least.max(spread.min(self.longest_wait).mul_f64(rand::random()));
+        wait.min(self.longest_wait.max(self.first_wait))
+    }
+}
 
 pub struct Commit<'a> {
     pub(super) job: &'a Job,
     table: &'a Table,
+    retries: ConflictRetries,
+    started: Instant,
     conflicts: u32,
-    /// When the catalog first answered that it is locked.
+    /// When the first attempt began that found the catalog locked.
     locked_since: Option<Instant>,
     /// False for as long as every attempt has surely failed.
     may_have_landed: bool,
@@ -31,7 +67,8 @@ pub struct Commit<'a> {
 
 impl<'a> Commit<'a> {
     pub fn new(job: &'a Job, table: &'a Table) -> Self {
-        Self { job, table, conflicts: 0, locked_since: None, may_have_landed: false }
+        let retries = ConflictRetries::of(&table.metadata);
+        Self { job, table, retries, started: Instant::now(), conflicts: 0, locked_since: None, may_have_landed: false }
     }
 
     /// Commits a change of the metadata alone, which `build` makes anew for each attempt. One without updates is not sent.
@@ -50,12 +87,11 @@ impl<'a> Commit<'a> {
         }
     }
 
-    /// The table as it is now. After a conflict it first waits a random, growing while.
+    /// The table as it is now. After a conflict it first waits.
     pub async fn base(&self) -> Result<Table> {
         let reload = async {
-            if self.conflicts > 1 {
-                let longest = FIRST_WAIT.saturating_mul(1 << self.conflicts).min(LONGEST_WAIT);
-                tokio::time::sleep(longest.mul_f64(rand::random())).await;
+            if self.conflicts > 0 {
+                tokio::time::sleep(self.retries.wait_after(self.conflicts)).await;
             }
             self.table.reload().await
         };
@@ -79,7 +115,7 @@ impl<'a> Commit<'a> {
     }
 
     /// Returns whether the change landed. False means a conflict: build it again on a new base.
-    /// A cancel never interrupts it.
+    /// A cancel never interrupts a commit that is on its way.
     pub async fn send(&mut self, base: &Table, change: &Change) -> Result<bool> {
         let landed = self.attempt(base, change).await?;
         if landed && let Err(error) = self.job.or_cancel(delete_old_versions(base)).await {
@@ -90,38 +126,45 @@ impl<'a> Commit<'a> {
 
     async fn attempt(&mut self, base: &Table, change: &Change) -> Result<bool> {
         base.check_writable()?;
-        self.job.check_cancelled()?;
-        let written = Uncommitted::default();
-        let outcome = in_catalog::commit(base, change, self.job.clock.now_ms(), &written).await;
-        tracing::debug!(table = %base, ?outcome, "commit");
-        // Left behind, the metadata file of a failed commit would look like another owner's version of the table.
-        if matches!(outcome, CommitOutcome::Rejected(_)) {
-            written.discard(&base.storage).await;
+        // An earlier attempt has landed, though it seemed to lose.
+        if self.may_have_landed && change.added_snapshot().is_some() && change.is_in(&base.metadata) {
+            return Ok(true);
         }
-        if let CommitOutcome::Rejected(cause) = &outcome
-            && cause.kind == Kind::Locked
-        {
-            let is_hopeless = self.locked_since.get_or_insert_with(Instant::now).elapsed() > LOCK_WAIT;
-            return if is_hopeless { Err(cause.clone().within("the commit was not made")) } else { Ok(false) };
+        self.job.check_cancelled()?;
+        let began = Instant::now();
+        let written = Uncommitted::default();
+        let outcome = match self.job.or_cancel(Proposal::new(base, change, self.job.clock.now_ms(), &written)).await {
+            Ok(proposal) => self.deliver(base, change, &proposal).await,
+            Err(error) => CommitOutcome::NotSent(error),
+        };
+        tracing::debug!(table = %base, ?outcome, "commit");
+        if let CommitOutcome::NotSent(cause) = outcome {
+            // Left behind, the metadata file of a failed commit would look like another owner's version of the table.
+            written.discard(&base.storage).await;
+            let longest = base.storage.network().patience.limit.max(LOCK_WAIT);
+            return match cause.kind {
+                Kind::Locked if self.locked_since.get_or_insert(began).elapsed() <= longest => Ok(false),
+                Kind::Cancelled => Err(cause),
+                _ => Err(cause.within("the commit was not made")),
+            };
         }
         let was_in_doubt = std::mem::replace(&mut self.may_have_landed, true);
         if matches!(outcome, CommitOutcome::Committed) {
             return Ok(true);
         }
         // Whatever the reply says, something on the way may have delivered the commit.
-        let now = base.reload().await;
-        if let (CommitOutcome::Conflicted(_), Ok(now)) = (&outcome, &now) {
-            written.keep(&now.versions().filter_map(|path| Location::parse(path).ok()).collect::<Vec<_>>());
+        let now = self.settle(base, change).await;
+        let has_failed = matches!(outcome, CommitOutcome::Conflicted(_) | CommitOutcome::Rejected(_));
+        if let Some(Settled { table, .. }) = now.as_ref().filter(|_| has_failed) {
+            written.keep(&table.versions().filter_map(|path| Location::parse(path).ok()).collect::<Vec<_>>());
             written.discard(&base.storage).await;
         }
-        if now.as_ref().is_ok_and(|now| change.is_in(&now.metadata)) {
+        if now.as_ref().is_some_and(|now| now.has_landed) {
             return Ok(true);
         }
 
-        let moved = now.as_ref().is_ok_and(|now| now.metadata.json != base.metadata.json);
-        if let CommitOutcome::Rejected(cause) = &outcome
-            && (now.is_ok() || cause.kind == Kind::Service)
-        {
+        let moved = now.as_ref().is_some_and(|now| now.table.metadata.json != base.metadata.json);
+        if matches!(outcome, CommitOutcome::Rejected(_)) && now.is_some() {
             self.may_have_landed = was_in_doubt;
         }
         match outcome {
@@ -129,20 +172,104 @@ impl<'a> Commit<'a> {
             CommitOutcome::Conflicted(cause) => self.conflicted(cause),
             // Some catalogs answer 400 to a sequence number or a row id that another branch has since taken.
             CommitOutcome::Rejected(cause) if moved && cause.kind == Kind::BadValue => self.conflicted(cause),
-            CommitOutcome::Rejected(cause) => Err(cause.within("the commit was not made")),
-            CommitOutcome::Unknown(cause) => {
+            CommitOutcome::Rejected(cause) if cause.kind == Kind::Cancelled => Err(cause),
+            CommitOutcome::NotSent(cause) | CommitOutcome::Rejected(cause) => {
+                Err(cause.within("the commit was not made"))
+            }
+            CommitOutcome::Unknown(cause) | CommitOutcome::Deferred { cause, .. } => {
                 Err(err!(CommitUnknown, "the commit's outcome is unknown, so no file was deleted: {cause}"))
             }
         }
     }
 
+    /// Sends it until the catalog takes it up. All copies have the same requirements, so at most one lands.
+    async fn deliver(&self, base: &Table, change: &Change, proposal: &Proposal) -> CommitOutcome {
+        let mut retries = base.storage.network().patience.retries("commits");
+        let mut has_arrived = false;
+        let mut is_in_doubt = false;
+        let cause = loop {
+            let (cause, trouble) = match proposal.send(self.job, base).await {
+                CommitOutcome::Deferred { cause, trouble, may_have_landed } => {
+                    is_in_doubt |= may_have_landed;
+                    (cause, trouble)
+                }
+                CommitOutcome::NotSent(cause) => break cause,
+                CommitOutcome::Rejected(cause) if is_in_doubt && cause.kind != Kind::BadValue => break cause,
+                outcome => {
+                    retries.answered();
+                    return outcome;
+                }
+            };
+            has_arrived |= trouble != Trouble::Unreachable;
+            // The catalog has just given us the table, so its address is right.
+            let trouble =
+                if trouble == Trouble::Unreachable { Trouble::Unavailable { retry_after: None } } else { trouble };
+            match self.job.or_cancel(async { Ok(retries.wait_out(trouble).await) }).await {
+                Ok(true) => {}
+                Ok(false) => break cause,
+                Err(cancelled) => break cancelled,
+            }
+            if is_in_doubt {
+                match self.settle(base, change).await {
+                    Some(now) if now.has_landed => return CommitOutcome::Committed,
+                    Some(_) => {}
+                    None => break cause,
+                }
+            }
+        };
+        match (is_in_doubt, has_arrived) {
+            (true, _) => CommitOutcome::Unknown(cause),
+            (false, true) => CommitOutcome::Rejected(cause),
+            (false, false) => CommitOutcome::NotSent(cause),
+        }
+    }
+
+    /// None if the table cannot be read.
+    async fn settle(&self, base: &Table, change: &Change) -> Option<Settled> {
+        let look = async {
+            let table = base.reload().await?;
+            let has_landed = change.is_in(&table.metadata) || is_in_hidden_history(base, &table, change).await?;
+            Result::<_>::Ok(Settled { table, has_landed })
+        };
+        let give_up = async {
+            let _ = self.job.or_cancel::<()>(std::future::pending()).await;
+            tokio::time::sleep(SETTLE_TIME).await;
+        };
+        tokio::select! {
+            settled = look => settled.ok(),
+            () = give_up => None,
+        }
+    }
+
     fn conflicted(&mut self, cause: Error) -> Result<bool> {
         self.conflicts += 1;
-        if self.conflicts == MAX_ATTEMPTS {
-            return Err(err!(Conflict, "the commit lost to other writers {MAX_ATTEMPTS} times: {cause}"));
+        if self.conflicts > self.retries.most || self.started.elapsed() > self.retries.total_time {
+            return Err(err!(Conflict, "the commit lost to other writers {}: {cause}", count(self.conflicts, "time")));
         }
         Ok(false)
     }
+}
+
+/// The table after a commit that was not plainly made.
+struct Settled {
+    table: Table,
+    has_landed: bool,
+}
+
+/// Nessie shows only the newest snapshot. If another writer has followed ours, its manifests still name ours.
+async fn is_in_hidden_history(base: &Table, now: &Table, change: &Change) -> Result<bool> {
+    let Some(id) = change.added_snapshot().filter(|_| now.is_in_nessie() && now.version() != base.version()) else {
+        return Ok(false);
+    };
+    let old: HashSet<String> = base.head_manifests(MAIN).await?.into_iter().map(|manifest| manifest.path).collect();
+    let mut new = now.head_manifests(MAIN).await?;
+    new.retain(|manifest| !old.contains(&manifest.path));
+    if new.iter().any(|manifest| manifest.added_snapshot_id == Some(id)) {
+        return Ok(true);
+    }
+    let has_ours =
+        |(_, entries): (_, Vec<Entry>)| std::future::ready(entries.iter().any(|entry| entry.snapshot_id == Some(id)));
+    now.entries(new, Detail::Paths).try_any(has_ours).await
 }
 
 /// Deletes the metadata files that a commit on `base` has pushed out of the log, if the table asks for that.

@@ -13,7 +13,7 @@ use super::spec::update::{Change, Update};
 use super::{Commit, Table, in_catalog};
 use crate::catalog::{Catalog, Source, TableName};
 use crate::config::{SwapConfig, TrashConfig};
-use crate::error::{Context, Kind, Result, err};
+use crate::error::{Context, Error, Kind, Result, err};
 use crate::job::Job;
 use crate::storage::Location;
 
@@ -31,21 +31,13 @@ fn check_name(name: &str) -> Result<()> {
     }
 }
 
-/// The schema of exactly this name, or else one that differs in letter case.
-async fn find_schema(source: &Source, wanted: &str) -> Result<Option<String>> {
-    let schemas = source.schemas().await?;
-    let alike = || schemas.iter().find(|name| name.to_lowercase() == wanted.to_lowercase());
-
-    Ok(schemas.iter().find(|name| *name == wanted).or_else(alike).cloned())
-}
-
 pub async fn create_schema(source: &Source, name: &str) -> Result<()> {
     source.check_writable()?;
     name.split('.').chain([name]).try_for_each(check_name)?;
     if RESERVED_SCHEMAS.contains(&name) {
         return Err(err!(BadValue, "the schema name {name} is reserved"));
     }
-    if let Some(found) = find_schema(source, name).await? {
+    if let Some(found) = source.find_schema(name).await? {
         return Err(err!(SchemaExists, "the schema {source}.{found} already exists"));
     }
     source.catalog.create_schema(&TableName::new(name, "").namespace).await
@@ -55,7 +47,7 @@ pub async fn create_schema(source: &Source, name: &str) -> Result<()> {
 async fn free_name(source: &Arc<Source>, name: &TableName) -> Result<TableName> {
     source.check_writable()?;
     check_name(&name.name)?;
-    let schema = match find_schema(source, &name.schema()).await? {
+    let schema = match source.find_schema(&name.schema()).await? {
         None if name.schema() == PUBLIC => create_schema(source, PUBLIC).await.map(|()| PUBLIC.to_owned())?,
         None => {
             return Err(
@@ -64,12 +56,13 @@ async fn free_name(source: &Arc<Source>, name: &TableName) -> Result<TableName> 
         }
         Some(found) => found,
     };
-    let name = TableName::new(&schema, &name.name);
+    let name = source.catalog.stored_name(&TableName::new(&schema, &name.name))?;
     if let Some(why) = source.shortcut(&name)? {
         return Err(err!(Refused, "{name} would be a shortcut: {why}"));
     }
     match Table::find(source, &name).await {
         Err(error) if error.kind == Kind::NoTable => Ok(name),
+        Err(error) if error.kind == Kind::Unsupported => Err(Error { kind: Kind::TableExists, ..error }),
         found => Err(err!(TableExists, "the table {source}.{} already exists", found?.name)),
     }
 }
@@ -94,13 +87,15 @@ pub async fn register(source: &Arc<Source>, name: &TableName, metadata_file: &st
     let file = Location::parse(metadata_file).context(|| "metadata_file")?;
     check(&file)?;
     // Only a REST catalog may have the keys to its stores.
+    let mut metadata = None;
     if file.scheme() == "file" || matches!(source.catalog, Catalog::Metastore(_)) {
         let bytes = source.storage.read(&file).await?;
         let table = metadata::decode(&bytes).and_then(Metadata::new).context(|| format!("metadata file {file}"))?;
         folders::of_json(&table.json).iter().try_for_each(check)?;
+        metadata = Some(table);
     }
     let name = free_name(source, name).await?;
-    source.catalog.register(&name, metadata_file).await?;
+    in_catalog::register(source, &name, metadata_file, metadata.as_ref()).await?;
     Table::load(source, &name).await
 }
 

@@ -36,5 +36,7 @@ pub fn table_location(catalog: &str, name: TableName, json: Option<&Json>, point
         folders: folders.iter().map(Location::resolved).collect(),
         metadata_location: pointer.map(str::to_owned),
         imports_files,
+        is_iceberg: true,
+        is_unread: false,
     }
 }

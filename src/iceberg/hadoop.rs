@@ -1,6 +1,7 @@
 //! The numbered metadata files of a Hadoop catalog.
 
 use super::Table;
+use crate::catalog::hadoop;
 use crate::error::{Error, err};
 use crate::storage::Location;
 
@@ -14,6 +15,5 @@ pub fn newest_version(table: &Table) -> Option<u64> {
 
 /// The N of `vN.metadata.json`.
 pub fn version_of(file: &Location) -> Option<u64> {
-    let (number, rest) = file.name().strip_prefix('v')?.split_once('.')?;
-    number.parse().ok().filter(|_| rest.contains("metadata.json"))
+    hadoop::version_of(file.name())
 }

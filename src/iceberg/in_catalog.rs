@@ -1,19 +1,18 @@
-//! Iceberg's tables in a catalog of either kind: loading, creating and committing them, and where they keep their files.
+//! Iceberg's tables in a catalog of either kind: loading, creating and committing them.
 
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use serde_json::{Value as Json, json};
 
 use super::folders::table_location;
 use super::spec::update::{self, Change};
-use super::{Table, metadata_file};
-use crate::catalog::{
-    Catalog, CommitOutcome, Entry, LOADS_AT_ONCE, Metastore, RestTable, Source, TableLocation, TableName,
-};
+use super::{Table, description, metadata_file};
+use crate::catalog::{Catalog, CommitOutcome, Entry, EntryKind, Metastore, RestTable, Source, TableName, Version};
 use crate::cleanup::Uncommitted;
 use crate::error::{Context, Kind, Result, err};
 use crate::iceberg::spec::metadata::Metadata;
+use crate::job::Job;
 use crate::storage::{Location, Storage};
 
 /// With a suffix, that many characters still fit a file system's 255 bytes.
@@ -40,12 +39,37 @@ pub(super) async fn load(source: &Source, name: &TableName) -> Result<LoadedTabl
             LoadedTable::new(metadata, metadata_location, storage)
         }
         Catalog::Metastore(metastore) => {
-            let pointer = metastore.entry(name).await?.pointer;
-            let path = pointer.ok_or_else(|| err!(Corrupt, "the catalog has no metadata file for {name}"))?;
+            let entry = metastore.entry(name).await?;
+            let path = match entry.kind {
+                EntryKind::Table => {
+                    entry.pointer.ok_or_else(|| err!(Corrupt, "the catalog has no metadata file for {name}"))?
+                }
+                EntryKind::OtherIceberg => return Err(err!(NoTable, "the table {name} does not exist")),
+                EntryKind::OtherFormat(what) => {
+                    return Err(err!(
+                        Unsupported,
+                        "{source}.{name} is {what}, and no Iceberg table of this catalog, so it is left alone"
+                    ));
+                }
+            };
             let metadata = metadata_file::load(&source.storage, &path).await?;
+            if !entry.folders.is_empty() {
+                note_reach(source, name, &metadata, &path);
+            }
             Ok(LoadedTable { metadata, metadata_location: Some(path), storage: source.storage.clone() })
         }
     }
+}
+
+/// For the clean-ups of a catalog that is too large for them to load each table.
+fn note_reach(source: &Source, name: &TableName, metadata: &Metadata, pointer: &str) {
+    let seen = table_location(source.name(), name.clone(), Some(&metadata.json), Some(pointer));
+    let home = Location::parse(&metadata.location).map(|home| home.resolved());
+    let stays_home = home.is_ok_and(|home| seen.folders.iter().all(|folder| home.contains(folder)));
+    match stays_home && !seen.imports_files {
+        true => source.far_reaching.lock().remove(name),
+        false => source.far_reaching.lock().insert(name.clone(), seen),
+    };
 }
 
 /// Creates a table with this metadata. Where its location is empty, it gets one in its schema's folder.
@@ -57,19 +81,51 @@ pub async fn create(source: &Source, name: &TableName, mut json: Json) -> Result
     if json["location"] == "" {
         json["location"] = new_location(source, &**metastore, name).await?.into();
     }
-    let path = metadata_file::write(&source.storage, json, None, &Uncommitted::default()).await?;
-    metastore.insert(name, &path).await
+    let written = Uncommitted::default();
+    let (path, metadata) = metadata_file::write(&source.storage, json, None, &written).await?;
+    let inserted = metastore.insert(name, &description::version(path, &metadata, None)).await;
+    // Left behind, it would look like another table's metadata among the files of the one that has the name.
+    if inserted.as_ref().is_err_and(|error| matches!(error.kind, Kind::TableExists | Kind::BadValue | Kind::Denied)) {
+        let is_ours = |entry: Entry| {
+            entry.pointer.is_some_and(|pointer| Location::parse(&pointer).is_ok_and(|file| written.holds(&file)))
+        };
+        if metastore.entry(name).await.map_or_else(|error| error.kind == Kind::NoTable, |entry| !is_ours(entry)) {
+            written.discard(&source.storage).await;
+        }
+    }
+    inserted
+}
+
+/// Makes an entry for a metadata file that is already there. `metadata` is its content, unless the catalog reads that.
+pub(super) async fn register(source: &Source, name: &TableName, path: &str, metadata: Option<&Metadata>) -> Result<()> {
+    match (&source.catalog, metadata) {
+        (Catalog::Rest(rest), _) => rest.register(name, path).await,
+        (Catalog::Metastore(metastore), Some(metadata)) if metastore.fixed_location(name).is_none() => {
+            metastore.insert(name, &description::version(path.to_owned(), metadata, None)).await
+        }
+        _ => Err(err!(Unsupported, "a Hadoop catalog's tables are its folders, so none can be registered")),
+    }
 }
 
 /// The folder of the schema, and in it one of the table's name, unless that still holds a dropped table's files.
 async fn new_location(source: &Source, metastore: &dyn Metastore, name: &TableName) -> Result<String> {
+    if let Some(fixed) = metastore.fixed_location(name) {
+        return match holds_files(source, &fixed).await? {
+            true => Err(err!(TableExists, "the folder {fixed}, which the table {name} must have, holds files")),
+            false => Ok(fixed),
+        };
+    }
     let warehouse = source.config.warehouse.as_ref().map(|folder| folder.trim_end_matches('/'));
     let in_warehouse = || Some(format!("{}/{}", warehouse?, segment(&name.schema())));
     let folder = metastore.schema_folder(&name.schema()).await?.or_else(in_warehouse);
     let folder = folder.ok_or_else(|| err!(Config, "the data source {source} has no warehouse for a new table"))?;
     let plain = format!("{}/{}", folder.trim_end_matches('/'), segment(&name.name));
-    let taken = source.storage.list(&Location::parse(&plain)?)?.try_next().await?.is_some();
+    let taken = holds_files(source, &plain).await?;
     Ok(if taken { format!("{plain}-{}", uuid::Uuid::new_v4().simple()) } else { plain })
+}
+
+async fn holds_files(source: &Source, folder: &str) -> Result<bool> {
+    Ok(source.storage.list(&Location::parse(folder)?)?.try_next().await?.is_some())
 }
 
 /// A name as one folder's name: it cannot climb out, and is not hidden.
@@ -79,52 +135,36 @@ fn segment(name: &str) -> String {
     name.chars().take(SEGMENT_CHARS).enumerate().map(plain).collect()
 }
 
-/// Sends the change exactly once. The metadata file that it writes, if any, joins `written`.
-pub(super) async fn commit(base: &Table, change: &Change, now_ms: i64, written: &Uncommitted) -> CommitOutcome {
-    let metastore = match &base.source.catalog {
-        Catalog::Rest(rest) => {
-            return rest
-                .commit(&base.name, json!({"requirements": change.requirements, "updates": change.updates}))
-                .await;
-        }
-        Catalog::Metastore(metastore) => metastore,
-    };
-    let old = base.metadata_location.as_deref().unwrap_or_default();
-    let write = async {
-        let json = update::apply(&base.metadata, old, &change.updates, now_ms)?;
-        metadata_file::write(&base.storage, json, Some(old), written).await
-    };
-    match write.await {
-        Ok(new) => metastore.swap_pointer(&base.name, old, &new).await,
-        Err(error) => CommitOutcome::Rejected(error),
-    }
+/// A change in the form that its catalog takes.
+pub(super) enum Proposal {
+    Updates(Json),
+    Pointer(Version),
 }
 
-/// Where every table that this catalog can see keeps its files.
-pub async fn table_locations(source: &Source) -> Result<Vec<TableLocation>> {
-    match &source.catalog {
-        Catalog::Rest(rest) => {
-            let locate = |name: TableName| async move {
-                // A catalog that fails hides where a healthy table writes. It has no pointer to fall back on.
-                let table = rest.peek(&name).await.context(|| name.to_string())?;
-                let pointer = table.as_ref().and_then(|table| table.metadata_location.as_deref());
-                Ok(table_location(source.name(), name, table.as_ref().map(|table| &table.metadata), pointer))
-            };
-            stream::iter(rest.list().await?).map(locate).buffered(LOADS_AT_ONCE).boxed().try_collect().await
+impl Proposal {
+    /// The metadata file that it writes, if any, joins `written`.
+    pub async fn new(base: &Table, change: &Change, now_ms: i64, written: &Uncommitted) -> Result<Self> {
+        if matches!(base.source.catalog, Catalog::Rest(_)) {
+            return Ok(Self::Updates(json!({"requirements": change.requirements, "updates": change.updates})));
         }
-        Catalog::Metastore(metastore) => {
-            let locate = |entry: Entry| async move {
-                let json = match &entry.pointer {
-                    Some(path) => match metadata_file::read_json(&source.storage, path).await {
-                        // A store that fails now hides where a healthy table writes. A broken table writes nowhere.
-                        Err(error) if error.kind == Kind::Io && entry.catalog == source.name() => return Err(error),
-                        read => read.ok(),
-                    },
-                    None => None,
-                };
-                Ok(table_location(&entry.catalog, entry.name, json.as_ref(), entry.pointer.as_deref()))
-            };
-            stream::iter(metastore.entries().await?).map(locate).buffered(LOADS_AT_ONCE).boxed().try_collect().await
+        let old = base.metadata_location.as_deref().unwrap_or_default();
+        let json = update::apply(&base.metadata, old, &change.updates, now_ms)?;
+        let (path, metadata) = metadata_file::write(&base.storage, json, Some(old), written).await?;
+        // The lock is that of the writers which this commit races, and they go by the table as it is.
+        let takes_hive_lock = base.metadata.flag("engine.hive.lock-enabled");
+        Ok(Self::Pointer(Version { takes_hive_lock, ..description::version(path, &metadata, Some(&base.metadata)) }))
+    }
+
+    /// Exactly once.
+    pub async fn send(&self, job: &Job, base: &Table) -> CommitOutcome {
+        match (self, &base.source.catalog) {
+            (Self::Updates(change), Catalog::Rest(rest)) => rest.commit(&base.name, change.clone()).await,
+            (Self::Pointer(new), Catalog::Metastore(metastore)) => {
+                metastore
+                    .swap_pointer(job, &base.name, base.metadata_location.as_deref().unwrap_or_default(), new)
+                    .await
+            }
+            _ => CommitOutcome::NotSent(err!(Internal, "the change was made for another kind of catalog")),
         }
     }
 }

@@ -41,9 +41,14 @@ pub async fn load(storage: &Storage, path: &str) -> Result<Arc<Metadata>> {
     Ok(metadata)
 }
 
-/// Writes the file that follows the one at `previous`, once it is sure to load, and returns its path.
-pub async fn write(storage: &Storage, json: Json, previous: Option<&str>, uncommitted: &Uncommitted) -> Result<String> {
-    let metadata = Metadata::new(json)?;
+/// Writes the file that follows the one at `previous`, once it is sure to load, and returns its path and its content.
+pub async fn write(
+    storage: &Storage,
+    json: Json,
+    previous: Option<&str>,
+    uncommitted: &Uncommitted,
+) -> Result<(String, Arc<Metadata>)> {
+    let metadata = Arc::new(Metadata::new(json)?);
     let mut bytes = serde_json::to_vec(&metadata.json)?;
     let gzip = metadata.property::<String>("write.metadata.compression-codec")?.is_some_and(|name| name == "gzip");
     if gzip {
@@ -56,8 +61,8 @@ pub async fn write(storage: &Storage, json: Json, previous: Option<&str>, uncomm
     let path = format!("{}/{version:05}-{}{codec}.metadata.json", metadata.metadata_folder(), uuid::Uuid::new_v4());
     let file = Bytes::from(bytes);
     storage.write(&uncommitted.add(&path)?, file.clone()).await?;
-    *LAST.lock() = Some(Parsed { file, metadata: Arc::new(metadata) });
-    Ok(path)
+    *LAST.lock() = Some(Parsed { file, metadata: metadata.clone() });
+    Ok((path, metadata))
 }
 
 /// The number that starts a metadata file's name: `00007-….metadata.json` or `v7.metadata.json`.

@@ -7,11 +7,13 @@ mod commit;
 pub mod define;
 mod delete_index;
 pub mod deletes;
+mod description;
 mod dropped;
 pub mod folders;
 pub mod foreign;
 mod hadoop;
 pub mod in_catalog;
+pub mod locations;
 pub mod metadata_file;
 pub mod metadata_tables;
 pub mod new_table;
@@ -205,10 +207,13 @@ impl Table {
         Ok(())
     }
 
+    fn is_in_nessie(&self) -> bool {
+        self.source.catalog.is_nessie() || NESSIE_MARKS.iter().any(|key| self.metadata.properties.contains_key(*key))
+    }
+
     /// Why none of its files may ever be deleted, if so.
     pub fn why_files_stay(&self) -> Option<&'static str> {
-        if self.source.catalog.is_nessie() || NESSIE_MARKS.iter().any(|key| self.metadata.properties.contains_key(*key))
-        {
+        if self.is_in_nessie() {
             return Some("is in Nessie, whose other branches may need its files");
         }
         (self.metadata.flag("gc.enabled") == Some(false)).then_some("has gc.enabled=false")

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use iceberg_rs::spec::NestedFieldRef;
 
 use super::spec::metrics;
+use super::write_properties::Holding;
 use super::{Table, paths, write_properties};
 use crate::cleanup::Uncommitted;
 use crate::datafile::write::{Destination, OutputSpec, PartitionKey, WrittenFile};
@@ -31,12 +32,12 @@ impl FileFormat {
         if rewritten && metadata.format_version >= 3 {
             fields.extend(lineage_columns());
         }
-        Self::new(metadata, &fields)
+        Self::new(metadata, Holding::Rows, &fields)
     }
 
-    pub fn new(metadata: &Metadata, fields: &[NestedFieldRef]) -> Result<Self> {
+    pub(super) fn new(metadata: &Metadata, holding: Holding, fields: &[NestedFieldRef]) -> Result<Self> {
         let leaves = metrics::leaves(metadata, fields)?;
-        Ok(Self { output_spec: Arc::new(write_properties::output_spec(metadata, fields, &leaves)?), leaves })
+        Ok(Self { output_spec: Arc::new(write_properties::output_spec(metadata, holding, fields, &leaves)?), leaves })
     }
 
     pub fn describe(&self, written: WrittenFile, sort_order_id: i32) -> DataFile {

@@ -3,9 +3,8 @@
 use std::num::{NonZeroU64, NonZeroUsize};
 
 use iceberg_rs::spec::NestedFieldRef;
-use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
-use parquet::file::properties::EnabledStatistics;
-use parquet::file::properties::WriterProperties;
+use parquet::basic::{BrotliLevel, Compression, Encoding, GzipLevel, ZstdLevel};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
 use parquet::schema::types::SchemaDescriptor;
 
 use crate::datafile::write::{OutputSpec, RowGroupLimit};
@@ -16,30 +15,73 @@ use crate::iceberg::spec::metrics::Leaf;
 const DEFAULT_ROW_GROUP_BYTES: u64 = 128 << 20;
 const DEFAULT_ROW_GROUP_ROWS: u64 = 1 << 20;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Holding {
+    Rows,
+    Deletes,
+}
+
+impl Holding {
+    /// The name of the property that is in force. A delete file's own go before those of data files.
+    fn key(self, metadata: &Metadata, setting: &str) -> String {
+        let own = Some(format!("write.delete.parquet.{setting}"));
+        let own = own.filter(|key| self == Self::Deletes && metadata.properties.contains_key(key));
+        own.unwrap_or_else(|| format!("write.parquet.{setting}"))
+    }
+}
+
 /// `leaves` are those of `fields`.
-pub fn output_spec(metadata: &Metadata, fields: &[NestedFieldRef], leaves: &[Leaf]) -> Result<OutputSpec> {
+pub fn output_spec(
+    metadata: &Metadata,
+    holding: Holding,
+    fields: &[NestedFieldRef],
+    leaves: &[Leaf],
+) -> Result<OutputSpec> {
     let row_group = RowGroupLimit {
         bytes: metadata
-            .property("write.parquet.row-group-size-bytes")?
+            .property(&holding.key(metadata, "row-group-size-bytes"))?
             .map_or(DEFAULT_ROW_GROUP_BYTES, NonZeroU64::get),
         rows: metadata.hint("write.parquet.row-group-limit").map_or(DEFAULT_ROW_GROUP_ROWS, NonZeroU64::get),
     };
-    OutputSpec::new(fields, row_group, |descriptor| properties(metadata, leaves, descriptor))
+    OutputSpec::new(fields, row_group, |descriptor| properties(metadata, holding, leaves, descriptor))
 }
 
-fn properties(metadata: &Metadata, leaves: &[Leaf], descriptor: &SchemaDescriptor) -> Result<WriterProperties> {
-    let size = |name, default| Result::<_>::Ok(metadata.property(name)?.map_or(default, NonZeroUsize::get));
+fn properties(
+    metadata: &Metadata,
+    holding: Holding,
+    leaves: &[Leaf],
+    descriptor: &SchemaDescriptor,
+) -> Result<WriterProperties> {
+    let size = |name, default| {
+        Result::<_>::Ok(metadata.property(&holding.key(metadata, name))?.map_or(default, NonZeroUsize::get))
+    };
+    let version_key = holding.key(metadata, "page-version");
+    let version = match metadata.property::<String>(&version_key)?.as_deref() {
+        None | Some("v1" | "parquet_1_0") => WriterVersion::PARQUET_1_0,
+        Some("v2" | "parquet_2_0") => WriterVersion::PARQUET_2_0,
+        Some(other) => {
+            return Err(err!(BadValue, "the table property {version_key} is \"{other}\", and must be v1 or v2"));
+        }
+    };
     let mut properties = WriterProperties::builder()
-        .set_compression(compression(metadata)?)
-        .set_data_page_size_limit(size("write.parquet.page-size-bytes", 1 << 20)?)
-        .set_data_page_row_count_limit(size("write.parquet.page-row-limit", 20_000)?)
-        .set_dictionary_page_size_limit(size("write.parquet.dict-size-bytes", 2 << 20)?)
+        .set_writer_version(version)
+        .set_compression(compression(metadata, holding)?)
+        .set_data_page_size_limit(size("page-size-bytes", 1 << 20)?)
+        .set_data_page_row_count_limit(size("page-row-limit", 20_000)?)
+        .set_dictionary_page_size_limit(size("dict-size-bytes", 2 << 20)?)
         // The manifest's bounds come from these, and are cut there.
         .set_statistics_truncate_length(None);
-    let bloom_bytes = size("write.parquet.bloom-filter-max-bytes", 1 << 20)?;
+    let bloom_bytes = size("bloom-filter-max-bytes", 1 << 20)?;
     for (leaf, column) in leaves.iter().zip(descriptor.columns()) {
         let path = column.path();
         let of_column = |name: &str| format!("write.parquet.{name}.column.{}", leaf.name);
+        if let Some(enabled) = metadata.flag(&of_column("dict-encoding-enabled")) {
+            properties = properties.set_column_dictionary_enabled(path.clone(), enabled);
+        }
+        // With v2 pages the library would turn to the DELTA encodings, which not every engine reads.
+        if version == WriterVersion::PARQUET_2_0 {
+            properties = properties.set_column_encoding(path.clone(), Encoding::PLAIN);
+        }
         if metadata.flag(&of_column("stats-enabled")) == Some(false) {
             properties = properties.set_column_statistics_enabled(path.clone(), EnabledStatistics::None);
         }
@@ -65,12 +107,12 @@ fn properties(metadata: &Metadata, leaves: &[Leaf], descriptor: &SchemaDescripto
     Ok(properties.build())
 }
 
-fn compression(metadata: &Metadata) -> Result<Compression> {
+fn compression(metadata: &Metadata, holding: Holding) -> Result<Compression> {
     // Java passes the level on to a codec as text, and Hadoop's gzip takes a name.
     let level = |default, most| {
-        metadata.hint("write.parquet.compression-level").map_or(default, |level: i32| level.clamp(0, most))
+        metadata.hint(&holding.key(metadata, "compression-level")).map_or(default, |level: i32| level.clamp(0, most))
     };
-    Ok(match metadata.property::<String>("write.parquet.compression-codec")?.as_deref() {
+    Ok(match metadata.property::<String>(&holding.key(metadata, "compression-codec"))?.as_deref() {
         None | Some("zstd") => Compression::ZSTD(ZstdLevel::try_new(level(3, 22).max(1))?),
         Some("gzip") => Compression::GZIP(GzipLevel::try_new(level(6, 9).unsigned_abs())?),
         Some("brotli") => Compression::BROTLI(BrotliLevel::try_new(level(1, 11).unsigned_abs())?),

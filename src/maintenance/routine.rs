@@ -1,6 +1,7 @@
 //! The operations in their fixed order, on one table.
 
 use super::{Effect, Forecast, JobContext, Report, operation};
+use crate::catalog::DeniedSchema;
 use crate::error::{Error, Kind, Result};
 use crate::maintenance::{Attempt, Operation};
 use crate::table::Table;
@@ -52,6 +53,10 @@ impl Outcome {
 
     pub fn shortcut(why: &str) -> Self {
         Self::saying(format!("skipped: shortcut ({why})"))
+    }
+
+    pub fn denied(DeniedSchema { cause, .. }: &DeniedSchema) -> Self {
+        Self::saying(format!("skipped: listing the schema is denied ({cause})"))
     }
 
     pub fn failed(&self) -> bool {

@@ -47,7 +47,7 @@ impl Policy {
     }
 
     /// None for what no policy runs.
-    fn operation(&self, kind: OperationKind, now_ms: i64) -> Option<Operation> {
+    pub fn operation(&self, kind: OperationKind, now_ms: i64) -> Option<Operation> {
         Some(match kind {
             OperationKind::Compact => {
                 let mut options = compact::Options::routine();

@@ -1,6 +1,7 @@
 //! Maintenance that runs by itself. Settings cascade from the instance to a schema to a table.
 
 mod due;
+mod idle;
 mod pass;
 pub mod scheduler;
 

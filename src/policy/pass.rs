@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 
+use super::idle::Idle;
 use super::{Policies, ScheduleState, is_on};
-use crate::catalog::{LOADS_AT_ONCE, Source, TableName};
+use crate::catalog::{Entry, LOADS_AT_ONCE, Listing, Source, TableName};
 use crate::error::{Kind, Result};
 use crate::job::Job;
 use crate::maintenance::routine::Outcome;
@@ -33,6 +34,16 @@ pub enum Finding {
     Settled(Arc<Source>, TableName, Outcome),
 }
 
+/// What one pass goes by.
+struct Pass<'a> {
+    state: &'a State,
+    cx: &'a JobContext,
+    policies: Policies,
+    schedule: BTreeMap<String, ScheduleState>,
+    idle: BTreeMap<String, Idle>,
+    dry_run: bool,
+}
+
 /// The tables that gain most come first. Those of `busy` are not looked at.
 pub async fn look(
     services: &Services,
@@ -40,12 +51,19 @@ pub async fn look(
     busy: &HashSet<TableKey>,
     dry_run: bool,
 ) -> Result<Vec<Finding>> {
-    let policies = &Policies::load(&services.state).await?;
-    let schedule = &services.state.documents::<ScheduleState>().await?;
+    let state = &services.state;
+    let pass = Pass {
+        state,
+        cx,
+        policies: Policies::load(state).await?,
+        schedule: state.documents().await?,
+        idle: state.documents().await?,
+        dry_run,
+    };
     let mut findings = Vec::new();
-    for source in services.sources.0.iter().filter(|source| !source.config.read_only) {
-        let names = match source.list_for_changes().await {
-            Ok(names) => names,
+    for source in services.sources.0.iter().filter(|source| !source.is_read_only()) {
+        let listing = match source.list_for_changes().await {
+            Ok(listing) => listing,
             Err(error) => {
                 let no_table = TableName::new("", "");
                 let outcome = Outcome::failure("load", &error);
@@ -57,13 +75,11 @@ pub async fn look(
             }
         };
         if !dry_run {
-            forget_others(&services.state, source, &names, schedule).await?;
+            pass.forget_others(source, &listing).await?;
         }
-        let names: Vec<_> = names.into_iter().filter(|name| !busy.contains(&source.key(name))).collect();
-        let found = stream::iter(names)
-            .map(|name| look_at(cx, policies, schedule, source, name))
-            .buffered(LOADS_AT_ONCE)
-            .boxed();
+        let tables = listing.tables().filter(|entry| !busy.contains(&source.key(&entry.name)));
+        let looks: Vec<_> = tables.map(|entry| pass.look_at(source, entry)).collect();
+        let found = stream::iter(looks).buffered(LOADS_AT_ONCE).boxed();
         findings.extend(found.collect::<Vec<_>>().await.into_iter().flatten());
     }
     let gain = |finding: &Finding| if let Finding::Due(due) = finding { due.gain } else { f64::INFINITY };
@@ -71,51 +87,74 @@ pub async fn look(
     Ok(findings)
 }
 
-/// A table that is gone must not go on looking stale or failing.
-async fn forget_others(
-    state: &State,
-    source: &Source,
-    names: &[TableName],
-    schedule: &BTreeMap<String, ScheduleState>,
-) -> Result<()> {
-    let listed: HashSet<_> = names.iter().map(|name| source.key(name)).collect();
-    let outcomes = state.outcomes(0).await?;
-    // The data source's own name stands for a listing that failed.
-    let is_its = |key: &str| format!("{key}.").starts_with(&format!("{}.", source.schema_key(&[])));
-    for key in outcomes.keys().chain(schedule.keys()).filter(|key| is_its(key) && !listed.contains(key.as_str())) {
-        state.remove::<ScheduleState>(key).await?;
-        state.forget_outcomes(key).await?;
+impl Pass<'_> {
+    /// A table that is gone must not go on looking stale or failing. One that cannot be listed may still be there.
+    async fn forget_others(&self, source: &Source, listing: &Listing) -> Result<()> {
+        let listed: HashSet<_> = listing.tables().map(|entry| source.key(&entry.name)).collect();
+        let outcomes = self.state.outcomes(0).await?;
+        // The data source's own name stands for a listing that failed.
+        let is_in = |key: &str, namespace: &[String]| {
+            format!("{key}.").starts_with(&format!("{}.", source.schema_key(namespace)))
+        };
+        let is_denied =
+            |key: &str| listing.denied.iter().any(|denied| is_in(key, &TableName::new(&denied.schema, "").namespace));
+        let is_gone = |key: &&String| !listed.contains(key.as_str()) && is_in(key, &[]) && !is_denied(key);
+        let known = outcomes.keys().chain(self.schedule.keys()).chain(self.idle.keys());
+        for key in known.filter(is_gone).collect::<HashSet<_>>() {
+            self.state.remove::<ScheduleState>(key).await?;
+            self.state.remove::<Idle>(key).await?;
+            self.state.forget_outcomes(key).await?;
+        }
+        Ok(())
     }
-    Ok(())
-}
 
-async fn look_at(
-    cx: &JobContext,
-    policies: &Policies,
-    schedule: &BTreeMap<String, ScheduleState>,
-    source: &Arc<Source>,
-    name: TableName,
-) -> Option<Finding> {
-    let (policy, _) = policies.of_table(source, &name);
-    let now_ms = cx.job.clock.now_ms();
-    let schedule = schedule.get(source.key(&name).as_str()).cloned().unwrap_or_default();
-    let mut due = Due { source: source.clone(), operations: schedule.due(&policy, None, now_ms), name, gain: 0.0 };
-    if due.operations.is_empty() {
-        return None;
+    /// Without it, the next pass only loads the table again.
+    async fn remember(&self, key: &TableKey, idle: Option<Idle>) {
+        if let Some(idle) = idle.filter(|_| !self.dry_run)
+            && let Err(error) = self.state.put(key.as_str(), &idle).await
+        {
+            tracing::warn!(%error, "cannot note that a table is idle");
+        }
     }
-    let table = match Table::load_unless_shortcut(source, &due.name).await {
-        Ok(Ownership::Ours(table)) => table,
-        Ok(Ownership::Shortcut(why)) => return Some(Finding::Settled(due.source, due.name, Outcome::shortcut(why))),
-        // Its run will fail the same way, and note that.
-        Err(_) => return Some(Finding::Due(due)),
-    };
-    due.operations = schedule.due(&policy, Some(&table), now_ms);
-    if let Some(compaction @ Operation::Compact(_)) = due.operations.first()
-        && let Ok(forecast) = operation::explain(cx, &table, compaction).await
-    {
-        due.gain = forecast.files as f64 / forecast.bytes.max(1) as f64;
+
+    async fn look_at(&self, source: &Arc<Source>, Entry { name, pointer, .. }: &Entry) -> Option<Finding> {
+        let (policy, _) = self.policies.of_table(source, name);
+        let now_ms = self.cx.job.clock.now_ms();
+        let key = source.key(name);
+        let schedule = self.schedule.get(key.as_str()).cloned().unwrap_or_default();
+        let operations = schedule.due(&policy, None, now_ms);
+        if operations.is_empty() {
+            return None;
+        }
+        let shortcut = |why: &str| Finding::Settled(source.clone(), name.clone(), Outcome::shortcut(why));
+        // What its name makes a shortcut of is not remembered, since the config or Fabric may change.
+        let pointer = pointer.as_deref().filter(|_| matches!(source.shortcut(name), Ok(None)));
+        if let Some(idle) = self.idle.get(key.as_str()).filter(|idle| idle.holds(pointer, &policy, now_ms)) {
+            return idle.shortcut.as_deref().map(shortcut);
+        }
+        let mut due = Due { source: source.clone(), name: name.clone(), operations, gain: 0.0 };
+        let table = match Table::load_unless_shortcut(source, name).await {
+            Ok(Ownership::Ours(table)) => table,
+            Ok(Ownership::Shortcut(why)) => {
+                self.remember(&key, pointer.map(|pointer| Idle::of_shortcut(pointer, &policy, why))).await;
+                return Some(shortcut(why));
+            }
+            // Its run will fail the same way, and note that.
+            Err(_) => return Some(Finding::Due(due)),
+        };
+        due.operations = schedule.due(&policy, Some(&table), now_ms);
+        if due.operations.is_empty() {
+            let pointer = pointer.and(table.metadata_location.as_deref());
+            self.remember(&key, pointer.map(|pointer| Idle::of(pointer, &policy, &schedule, &table, now_ms))).await;
+            return None;
+        }
+        if let Some(compaction @ Operation::Compact(_)) = due.operations.first()
+            && let Ok(forecast) = operation::explain(self.cx, &table, compaction).await
+        {
+            due.gain = forecast.files as f64 / forecast.bytes.max(1) as f64;
+        }
+        Some(Finding::Due(due))
     }
-    (!due.operations.is_empty()).then_some(Finding::Due(due))
 }
 
 async fn cancel_when_off(state: &State, job: &Job) -> std::convert::Infallible {
@@ -199,6 +238,13 @@ async fn run(services: &Services, cx: &JobContext, source: &Arc<Source>, name: &
             }
             state.put(key, &schedule).await?;
             cx.record_outcomes(source, name, attempt?.cloned().as_slice()).await;
+        }
+        // If the run has committed nothing, the next pass need not load the table to find it idle.
+        let now_ms = services.clock.now_ms();
+        if let Some(pointer) = table.metadata_location.as_deref()
+            && schedule.due(&policy, Some(&table), now_ms).is_empty()
+        {
+            state.put(key, &Idle::of(pointer, &policy, &schedule, &table, now_ms)).await?;
         }
         Ok(Some(outcome))
     };

@@ -4,6 +4,7 @@ mod bind;
 mod call;
 pub mod delta;
 mod denodo;
+mod maintain;
 pub mod options;
 mod policies;
 mod resource_groups;
@@ -120,6 +121,7 @@ pub fn callable() -> impl Iterator<Item = (&'static str, &'static Procedure)> {
         ("Denodo", sweep::PROCEDURES),
         ("Denodo", denodo::PROCEDURES),
         ("Spark", spark::PROCEDURES),
+        ("Icewright", maintain::PROCEDURES),
         ("Icewright", policies::PROCEDURES),
         ("Icewright", resource_groups::PROCEDURES),
         ("Icewright", trash::PROCEDURES),

@@ -8,12 +8,12 @@ use futures::{FutureExt, StreamExt, stream};
 use strum::VariantArray;
 
 use super::Type::{BigInt, Boolean, Integer, Text, TextArray};
-use super::{Call, Columns, Parameter, Procedure, sql, sweep};
+use super::{Arguments, Call, Columns, Parameter, Procedure, sql, sweep};
 use crate::catalog::TableName;
 use crate::error::{Kind, Result, err};
 use crate::job::Event;
 use crate::maintenance::routine::Outcome;
-use crate::maintenance::{JobContext, Records, Trigger};
+use crate::maintenance::{JobContext, OperationKind, Records, Trigger};
 use crate::policy::{
     self, Finding, Level, LevelKind, MergeFrequency, OPERATIONS, ORPHAN_DAYS, Policies, Policy, SNAPSHOT_DAYS,
 };
@@ -161,17 +161,21 @@ fn one_of<T: Display + Copy>(name: &str, given: impl Display, allowed: &[T]) -> 
         .ok_or_else(|| err!(BadValue, "{name} is {given}, and must be one of {}", names.join(", ")))
 }
 
+/// Those of the argument `operations`, in the order in which they run.
+pub(super) fn given_operations(given: &Arguments) -> Result<Option<Vec<OperationKind>>> {
+    let Some(names) = given.texts("operations") else { return Ok(None) };
+    let wanted = names.iter().map(|name| one_of("operations: an item", name.trim().to_lowercase(), &OPERATIONS));
+    let wanted = wanted.collect::<Result<Vec<_>>>()?;
+    Ok(Some(OPERATIONS.into_iter().filter(|kind| wanted.contains(kind)).collect()))
+}
+
 async fn set_policy(call: Call) -> Result<()> {
     let levels = levels(&call).await?;
     let given = &call.arguments;
     let state = &call.services.state;
     let (mut policy, _) = Policies::load(state).await?.in_force(&levels);
     policy.enabled = given.boolean("enabled").unwrap_or(policy.enabled);
-    if let Some(names) = given.texts("operations") {
-        let wanted = names.iter().map(|name| one_of("operations: an item", name.trim().to_lowercase(), &OPERATIONS));
-        let wanted = wanted.collect::<Result<Vec<_>>>()?;
-        policy.operations = OPERATIONS.into_iter().filter(|kind| wanted.contains(kind)).collect();
-    }
+    policy.operations = given_operations(given)?.unwrap_or(policy.operations);
     match given.number("max_rewrite_mb_per_run") {
         Some(mb @ ..0) => {
             return Err(err!(BadValue, "max_rewrite_mb_per_run is {mb}, and must be above 0, or 0 for no limit"));

@@ -12,7 +12,7 @@ use crate::config::{EMBEDDED_DATABASE, EMBEDDED_NAME};
 use crate::error::{Context, Error, Kind, Result, err};
 use crate::job::Event;
 use crate::maintenance::routine::{self, Outcome};
-use crate::maintenance::{Forecast, Operation, SnapshotRetention, compact, manifests};
+use crate::maintenance::{Forecast, JobContext, Operation, SnapshotRetention, compact, manifests};
 use crate::procedure::single::SNAPSHOTS_OLDER_THAN;
 use crate::table::{Ownership, Table};
 use crate::text::count;
@@ -72,9 +72,12 @@ pub const PROCEDURES: &[Procedure] = &[
     },
 ];
 
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
 /// The statement that gives a table its routine maintenance.
 pub fn call_for(source: &Source, name: &TableName) -> String {
-    let quoted = |text: &str| format!("'{}'", text.replace('\'', "''"));
     let data_source = format!("{}, {}", quoted(&source.config.database), quoted(&source.config.name));
     if source.is_control_table(name) {
         return format!("CALL {FOR_CONTROL_TABLES}({data_source})");
@@ -116,20 +119,31 @@ async fn sweep(call: Call, control: bool) -> Result<()> {
         source.check_writable()?;
     }
 
-    let mut names = match call.cx.job.or_cancel(source.list_for_changes()).await {
-        Ok(names) => names,
+    let listing = match call.cx.job.or_cancel(source.list_for_changes()).await {
+        Ok(listing) => listing,
         Err(error) if error.kind == Kind::Cancelled => return Err(error),
         Err(error) => {
             report(&call, source, &TableName::new("", ""), &Outcome::failure("load", &error))?;
             return if call.fail_on_error { Err(error) } else { Ok(()) };
         }
     };
+    for denied in listing.denied.iter().filter(|denied| schemas.is_match(&denied.schema)) {
+        report(&call, source, &TableName::new(&denied.schema, ""), &Outcome::denied(denied))?;
+    }
+    let mut names = listing.table_names();
     names.retain(|name| {
         source.is_control_table(name) == control && schemas.is_match(name.schema()) && tables.is_match(&name.name)
     });
     if names.is_empty() {
         let patterns = source.config.control_tables.join(", ");
+        let mut others = call.services.sources.0.iter().filter(|other| !Arc::ptr_eq(other, source));
+        let is_empty_lake = source.config.is_named(EMBEDDED_DATABASE, EMBEDDED_NAME) && listing.entries.is_empty();
         let message = match control {
+            _ if is_empty_lake && let Some(first) = others.next() => format!(
+                "{source} is the embedded lake, and has no table. The config also has {}. Try CALL system.maintain({})",
+                [first].into_iter().chain(others).map(|other| other.name()).collect::<Vec<_>>().join(", "),
+                quoted(first.name())
+            ),
             true => format!(
                 "no table of {source} matches the control_tables [{patterns}]. For data tables, CALL {FOR_DATA_TABLES}()"
             ),
@@ -143,7 +157,7 @@ async fn sweep(call: Call, control: bool) -> Result<()> {
 
     let call = &call;
     let operations = &operations[..];
-    let one = |name: TableName| async move { maintain(call, source, &name, operations).await };
+    let one = |name: TableName| async move { maintain(call, &call.cx, source, &name, operations).await };
     conclude(call, stream::iter(names).map(one).buffer_unordered(TABLES_AT_ONCE).boxed().collect().await)
 }
 
@@ -167,13 +181,18 @@ pub(super) fn conclude(call: &Call, outcomes: Vec<Result<Failure>>) -> Result<()
 pub(super) type Failure = Option<String>;
 
 /// Sends a table's rows.
-async fn maintain(call: &Call, source: &Arc<Source>, name: &TableName, operations: &[Operation]) -> Result<Failure> {
+pub(super) async fn maintain(
+    call: &Call,
+    cx: &JobContext,
+    source: &Arc<Source>,
+    name: &TableName,
+    operations: &[Operation],
+) -> Result<Failure> {
     let outcome = match call.cx.job.or_cancel(Table::load_unless_shortcut(source, name)).await {
         Ok(Ownership::Ours(table)) if call.explain => return explain(call, &table, operations).await,
         Ok(Ownership::Ours(table)) => {
             let table = &table;
-            call.cx
-                .leased(table, |cx| async move { routine::run(&cx, table, operations).await })
+            cx.leased(table, |cx| async move { routine::run(&cx, table, operations).await })
                 .await
                 .map_err(|error| ("lease", error))
         }

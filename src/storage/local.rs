@@ -146,6 +146,31 @@ pub fn rename(from: &Path, to: &Path, renews: bool) -> io::Result<()> {
     Ok(())
 }
 
+/// It blocks. Returns false, and changes nothing, if `to` exists. A link fails so on every file system, NFS included.
+pub fn rename_if_absent(from: &Path, to: &Path) -> io::Result<bool> {
+    let to = on_disk(to);
+    match std::fs::hard_link(on_disk(from), &to) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(false),
+        linked => linked?,
+    }
+    remove(&on_disk(from))?;
+    to.parent().map(|folder| File::open(folder)?.sync_all()).transpose().map(|_| true)
+}
+
+/// It blocks. A reader sees the old content or the new.
+pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let path = on_disk(path);
+    let draft = path.with_file_name(format!("{}-draft", uuid::Uuid::new_v4()));
+    std::fs::write(&draft, content)?;
+    remove_checksum(&path);
+    std::fs::rename(draft, path)
+}
+
+/// It blocks.
+pub fn create_folder(path: &Path) -> io::Result<()> {
+    std::fs::create_dir_all(on_disk(path))
+}
+
 /// It blocks. A folder that cannot be removed does no harm.
 pub fn remove_empty_folders(folder: &Path) {
     fn remove(folder: PathBuf) {

@@ -4,7 +4,9 @@
 //! Comparing the spellings would take live files for orphans. A path is literal text, so `%2F` is
 //! three characters and is never decoded.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use crate::error::{Result, err};
 
@@ -13,6 +15,34 @@ pub struct Location {
     /// `scheme://authority/key`, with one name for each family of schemes and no empty segment.
     text: String,
     key_start: usize,
+    spelling: Spelling,
+}
+
+/// An S3 key with its empty segments, if it has any. Hadoop's client drops those and Iceberg's keeps them, so `a//b` may
+/// be stored under either key, and no comparison sees a difference.
+#[derive(Debug, Clone, Default, Eq)]
+struct Spelling(Option<Box<str>>);
+
+impl PartialEq for Spelling {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Ord for Spelling {
+    fn cmp(&self, _: &Self) -> Ordering {
+        Ordering::Equal
+    }
+}
+
+impl PartialOrd for Spelling {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for Spelling {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 impl Location {
@@ -33,8 +63,12 @@ impl Location {
             "abfs" | "abfss" | "wasb" | "wasbs" => ("abfss", authority.replacen(".blob.", ".dfs.", 1)),
             other => (other, authority.to_owned()),
         };
-        let mut text = String::with_capacity(path.len() + "file://".len());
-        text.extend([scheme, "://", &authority]);
+        Ok(Self::of_parts(scheme, &authority, key))
+    }
+
+    fn of_parts(scheme: &str, authority: &str, key: &str) -> Self {
+        let mut text = String::with_capacity(scheme.len() + "://".len() + authority.len() + "/".len() + key.len());
+        text.extend([scheme, "://", authority]);
         let root_end = text.len();
         for segment in key.split('/').filter(|segment| !segment.is_empty()) {
             match segment {
@@ -46,7 +80,9 @@ impl Location {
         if text.len() == root_end {
             text.push('/');
         }
-        Ok(Self { key_start: root_end + 1, text })
+        let key = key.trim_end_matches('/');
+        let spelling = Spelling((scheme == "s3" && key != &text[root_end + 1..]).then(|| key.into()));
+        Self { key_start: root_end + 1, text, spelling }
     }
 
     /// `scheme://authority/`: the store that holds this path.
@@ -56,6 +92,10 @@ impl Location {
 
     pub fn is_local(&self) -> bool {
         self.root() == "file:///"
+    }
+
+    pub fn is_in_hdfs(&self) -> bool {
+        matches!(self.scheme(), "hdfs" | "viewfs")
     }
 
     pub fn scheme(&self) -> &str {
@@ -70,13 +110,26 @@ impl Location {
         &self.text[self.key_start..]
     }
 
+    /// The key as it was written, if that is with an empty segment.
+    pub fn odd_key(&self) -> Option<&str> {
+        self.spelling.0.as_deref()
+    }
+
+    /// As text, so `w/t` starts `w/t_2`.
+    pub fn starts_with(&self, prefix: &Self) -> bool {
+        self.text.starts_with(&prefix.text)
+    }
+
     pub fn name(&self) -> &str {
         self.key().rsplit('/').next().unwrap_or_default()
     }
 
     /// Another key in the same store.
     pub fn with_key(&self, key: &str) -> Self {
-        Self { text: [self.root(), key].concat(), key_start: self.key_start }
+        if key.starts_with('/') || key.contains("//") {
+            return Self::of_parts(self.scheme(), self.authority(), key);
+        }
+        Self { text: [self.root(), key].concat(), key_start: self.key_start, spelling: Spelling::default() }
     }
 
     pub fn parent(&self) -> Self {
@@ -84,13 +137,22 @@ impl Location {
     }
 
     pub fn join(&self, name: &str) -> Self {
-        self.with_key(format!("{}/{name}", self.key()).trim_start_matches('/'))
+        if self.key().is_empty() { self.with_key(name) } else { self.with_key(&format!("{}/{name}", self.key())) }
     }
 
     /// The part of `inner` below this folder. `w/t` does not hold `w/t_2`.
     pub fn below<'a>(&self, inner: &'a Self) -> Option<&'a str> {
         let rest = inner.text.strip_prefix(&self.text)?;
         if rest.is_empty() || self.key().is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+    }
+
+    /// As [`Self::below`], with the empty segments that `inner` has there.
+    pub fn spelled_below<'a>(&self, inner: &'a Self) -> Option<&'a str> {
+        match inner.odd_key().filter(|_| self.contains(inner)) {
+            Some(key) if self.key().is_empty() => Some(key),
+            Some(key) => key.strip_prefix(self.key())?.strip_prefix('/'),
+            None => self.below(inner),
+        }
     }
 
     pub fn contains(&self, inner: &Self) -> bool {
@@ -113,7 +175,8 @@ impl Location {
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
+        f.write_str(self.root())?;
+        f.write_str(self.odd_key().unwrap_or(self.key()))
     }
 }
 
@@ -132,6 +195,17 @@ mod tests {
         }
         assert_eq!(at("S3A://b/k"), at("s3://b/k"));
         assert_eq!(at("wasbs://c@a.blob.core.windows.net/k"), at("abfs://c@a.dfs.core.windows.net/k"));
+    }
+
+    #[test]
+    fn an_empty_segment_of_an_s3_key_is_kept_and_makes_no_other_file() {
+        let odd = at("s3a://b//w//t/f");
+        assert_eq!(odd, at("s3://b/w/t/f"));
+        assert_eq!(odd.to_string(), "s3://b//w//t/f");
+        let (root, trash) = (at("s3://b"), at("s3://b/trash"));
+        let trashed = trash.join(root.spelled_below(&odd).unwrap());
+        assert_eq!(root.join(trash.spelled_below(&trashed).unwrap()).odd_key(), odd.odd_key());
+        assert_eq!(at("s3://b/w/t/").odd_key(), None);
     }
 
     #[test]

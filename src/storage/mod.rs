@@ -1,42 +1,60 @@
 //! Files by [`Location`], on a local disk or in an object store.
 
+mod action;
+mod aws;
 mod cloud;
 mod direct;
+mod expiring;
 mod local;
 mod location;
+mod network;
+mod odd_keys;
+mod patience;
 mod read;
 mod remove;
+mod rename;
+mod s3;
+mod transport;
 mod upload;
+mod vended;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::StreamExt;
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 
-pub use cloud::{aws_credentials, overlay};
+pub use action::Action;
+pub use aws::{AwsKeys, sign_v4};
+pub use expiring::{Expiring, Issued};
 pub use location::Location;
+pub use network::{Network, with_trust_hint};
+pub use patience::{Patience, Trouble};
 pub use remove::Move;
+pub use s3::aws_host;
 pub use upload::Upload;
+pub use vended::{Grant, Vendor};
 
+use self::cloud::Access;
 use self::direct::Direct;
+use self::vended::{Vended, overlay};
 use crate::config::Properties;
 use crate::error::{Error, Result, err};
-
-/// Properties for the paths that start with a prefix. The longest prefix wins.
-pub type Credentials = Vec<(String, Properties)>;
 
 #[derive(Clone, Default)]
 pub struct Storage(Arc<Clients>);
 
 #[derive(Default)]
 struct Clients {
+    network: Network,
     properties: Properties,
-    credentials: Credentials,
+    /// The first one. Each client renews its own part.
+    grant: Grant,
+    vendor: Option<Arc<dyn Vendor>>,
     open: Mutex<HashMap<ClientKey, Arc<Store>>>,
 }
 
@@ -54,7 +72,7 @@ impl Store {
     }
 }
 
-/// A store's root, and which of the credentials reach it.
+/// A store's root, and which of the grant's prefixes is for it.
 type ClientKey = (String, Option<usize>);
 
 #[derive(Debug, Clone)]
@@ -71,8 +89,25 @@ impl std::fmt::Debug for Storage {
 }
 
 impl Storage {
-    pub fn new(properties: Properties, credentials: Credentials) -> Self {
-        Self(Arc::new(Clients { properties, credentials, open: Mutex::default() }))
+    pub fn new(network: Network, properties: Properties) -> Self {
+        Self(Arc::new(Clients { network, properties, ..Default::default() }))
+    }
+
+    /// The same stores, with what a catalog has given for one table.
+    pub fn with_grant(&self, grant: Grant, vendor: Arc<dyn Vendor>) -> Self {
+        let Clients { network, properties, .. } = &*self.0;
+        let open = Mutex::default();
+        Self(Arc::new(Clients {
+            network: network.clone(),
+            properties: properties.clone(),
+            grant,
+            vendor: Some(vendor),
+            open,
+        }))
+    }
+
+    pub fn network(&self) -> &Network {
+        &self.0.network
     }
 
     /// Storage in which `store` answers for the paths under `root`.
@@ -83,13 +118,7 @@ impl Storage {
     }
 
     fn client_key(&self, location: &Location) -> ClientKey {
-        let covers = |prefix: &str| match Location::parse(prefix) {
-            Ok(prefix) => location.to_string().starts_with(&prefix.to_string()),
-            Err(_) => location.scheme().starts_with(prefix),
-        };
-        let matching = self.0.credentials.iter().enumerate().filter(|(_, (prefix, _))| covers(prefix));
-        let longest = matching.max_by_key(|(_, (prefix, _))| prefix.len());
-        (location.root().to_owned(), longest.map(|(index, _)| index))
+        (location.root().to_owned(), self.0.grant.prefix_of(location))
     }
 
     fn client(&self, location: &Location) -> Result<Arc<Store>> {
@@ -101,8 +130,12 @@ impl Storage {
         let client = Arc::new(if location.is_local() {
             Store::new(Arc::new(local::LocalDisk::default()))
         } else {
-            let vended = key.1.and_then(|index| self.0.credentials.get(index)).map(|(_, vended)| vended);
-            cloud::connect(location, &overlay(&self.0.properties, vended.unwrap_or(&Properties::new())))?
+            let Clients { network, properties, grant, vendor, .. } = &*self.0;
+            let granted = grant.for_file(location);
+            let vended = vendor.clone().map(|vendor| Arc::new(Vended::new(vendor, properties, grant, location)));
+            let access =
+                Access { network: network.clone(), properties: overlay(properties, &granted), granted, vended };
+            cloud::connect(location, access)?
         });
         open.insert(key, client.clone());
         Ok(client)
@@ -112,13 +145,25 @@ impl Storage {
         Ok((self.client(location)?.objects.clone(), object_path(location)?))
     }
 
+    /// For a file that is already there. One that is spelled with an empty segment may be stored without it.
+    async fn find(&self, location: &Location) -> Result<(Arc<dyn ObjectStore>, Path)> {
+        let (store, path) = self.locate(location)?;
+        if location.odd_key().is_some() {
+            match store.head(&path).await {
+                Err(object_store::Error::NotFound { .. }) => return self.locate(&location.with_key(location.key())),
+                found => drop(found.map_err(failed("look for", location))?),
+            }
+        }
+        Ok((store, path))
+    }
+
     pub async fn exists(&self, location: &Location) -> Result<bool> {
         Ok(self.size_of(location).await?.is_some())
     }
 
     /// None if there is no such file.
     pub async fn size_of(&self, location: &Location) -> Result<Option<u64>> {
-        let (store, path) = self.locate(location)?;
+        let (store, path) = self.find(location).await?;
         match store.head(&path).await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             other => other.map(|file| Some(file.size)).map_err(failed("look for", location)),
@@ -138,43 +183,67 @@ impl Storage {
     /// Every file below `folder`, in no order.
     pub fn list(&self, folder: &Location) -> Result<BoxStream<'static, Result<ListedFile>>> {
         let (store, path) = self.locate(folder)?;
+        let without_empty_segments =
+            folder.odd_key().map(|_| object_path(&folder.with_key(folder.key()))).transpose()?;
+        let listings: Vec<_> =
+            [path].iter().chain(&without_empty_segments).map(|path| store.list(Some(path))).collect();
         let folder = folder.clone();
-        let files = store.list(Some(&path)).map(move |file| {
+        let files = stream::iter(listings).flatten().map(move |file| {
             let file = file.map_err(failed("list", &folder))?;
-            Ok(ListedFile {
-                location: folder.with_key(file.location.as_ref()),
+            Ok(listed_location(&folder, &file.location).map(|location| ListedFile {
+                location,
                 size_bytes: file.size,
                 modified_ms: file.last_modified.timestamp_millis(),
-            })
+            }))
         });
-        Ok(files.boxed())
+        Ok(files.try_filter_map(|file| std::future::ready(Ok(file))).boxed())
     }
 
     /// The folders right below `folder`.
     pub async fn folders_in(&self, folder: &Location) -> Result<Vec<Location>> {
         let (store, path) = self.locate(folder)?;
         let listed = store.list_with_delimiter(Some(&path)).await.map_err(failed("list", folder))?;
-        Ok(listed.common_prefixes.iter().map(|inner| folder.with_key(inner.as_ref())).collect())
+        Ok(listed.common_prefixes.iter().filter_map(|inner| listed_location(folder, inner)).collect())
+    }
+}
+
+/// None for a folder marker, and for a key that cannot be addressed.
+fn listed_location(folder: &Location, path: &Path) -> Option<Location> {
+    match path.as_ref() {
+        key if odd_keys::is_marker(key) => None,
+        key if key.contains(odd_keys::EMPTY) => {
+            (folder.scheme() == "s3").then(|| folder.with_key(&odd_keys::unescape(key)))
+        }
+        key => Some(folder.with_key(key)),
     }
 }
 
 /// `Path::parse` is the one constructor that neither encodes nor decodes `%`.
 fn object_path(location: &Location) -> Result<Path> {
-    Path::parse(location.key()).map_err(|error| err!(Unsupported, "cannot address {location}: {error}"))
+    if location.key().contains(odd_keys::EMPTY) {
+        return Err(err!(Unsupported, "cannot address {location}: it holds the noncharacter U+FDD0"));
+    }
+    let escaped = location.odd_key().map(odd_keys::escape);
+    let path = Path::parse(escaped.as_deref().unwrap_or(location.key()));
+    path.map_err(|error| err!(Unsupported, "cannot address {location}: {error}"))
+}
+
+fn xml_element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
+    xml.split_once(&format!("<{name}>"))?.1.split('<').next()
 }
 
 fn failed<'a, E: Into<Error>>(action: &'a str, location: &'a Location) -> impl FnOnce(E) -> Error + 'a {
     move |error| {
         let mut error = error.into();
         error.message = without_secrets(&error.message);
-        error.within(format!("cannot {action} {location}"))
+        with_trust_hint(error).within(format!("cannot {action} {location}"))
     }
 }
 
 /// An HTTP error quotes its URL, in which a shared access signature is a secret. Beyond its code and
 /// its message, a store's XML quotes the signed request.
 fn without_secrets(message: &str) -> String {
-    let element = |name| message.split_once(&format!("<{name}>"))?.1.split('<').next();
+    let element = |name| xml_element(message, name);
     let message = match element("Code") {
         Some(code) => format!(
             "{}{code} {}",

@@ -32,7 +32,7 @@ impl Storage {
         if location.is_local() {
             return Ok(None);
         }
-        let (store, path) = self.locate(location)?;
+        let (store, path) = self.find(location).await?;
         let read = async { store.get(&path).await?.bytes().await };
         read.await.map(Some).map_err(failed("read", location))
     }
@@ -68,7 +68,7 @@ impl Storage {
 
     /// Reads exactly these ranges; near ones share a request.
     pub async fn read_ranges(&self, location: &Location, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let (store, path) = self.locate(location)?;
+        let (store, path) = self.find(location).await?;
         let parts = store.get_ranges(&path, ranges).await.map_err(failed("read", location))?;
         if parts.iter().zip(ranges).any(|(part, range)| part.len() as u64 != range.end - range.start) {
             return Err(err!(Corrupt, "{location} is truncated: it is shorter than its metadata says"));

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 
-use super::{ClientKey, Location, Storage, Store, failed, local, object_path};
+use super::{ClientKey, Location, Storage, Store, failed, local, object_path, odd_keys};
 use crate::error::{Error, Result, err};
 
 const REQUESTS_AT_ONCE: usize = 32;
@@ -44,7 +44,11 @@ impl Store {
         if !self.may_delete {
             return Ok(());
         }
-        let mut outcomes = self.objects.delete_stream(stream::iter(paths.clone()).map(Ok).boxed());
+        // The transport does not unescape the body of a bulk delete.
+        let is_plain = |path: &&Path| !path.as_ref().contains(odd_keys::EMPTY);
+        let plain: Vec<Path> = paths.iter().filter(is_plain).cloned().collect();
+        let has_odd_keys = plain.len() < paths.len();
+        let mut outcomes = self.objects.delete_stream(stream::iter(plain).map(Ok).boxed());
         let mut deleted = HashSet::new();
         let mut refusal = None;
         while let Some(outcome) = outcomes.next().await {
@@ -56,16 +60,16 @@ impl Store {
         }
         paths.retain(|path| !deleted.contains(path));
         match (refusal, &self.direct) {
-            (None, _) => each(paths, |path| async move { self.check_gone(&path).await }).await,
             // Some stores, such as OneLake, take no batch.
-            (Some(_), Some(direct)) => {
+            (refusal, Some(direct)) if refusal.is_some() || has_odd_keys => {
                 let delete = |path: Path| async move {
                     let was_there = direct.delete(path.as_ref()).await.map_err(|error| error.within(&path))?;
                     if was_there { Ok(()) } else { self.check_gone(&path).await }
                 };
                 each(paths, delete).await
             }
-            (Some(error), None) => Err(error.into()),
+            (Some(error), _) => Err(error.into()),
+            (None, _) => each(paths, |path| async move { self.check_gone(&path).await }).await,
         }
     }
 }
@@ -84,7 +88,9 @@ impl Storage {
         }
         for files in by_client.into_values() {
             let Some(first) = files.first() else { continue };
-            let paths = files.iter().map(|file| object_path(file)).collect::<Result<Vec<_>>>()?;
+            let finds: Vec<_> = files.iter().map(|file| self.find(file)).collect();
+            let paths =
+                stream::iter(finds).buffered(REQUESTS_AT_ONCE).map_ok(|(_, path)| path).boxed().try_collect().await?;
             self.client(first)?.delete(paths).await.map_err(failed("delete files in", &first.parent()))?;
         }
         Ok(())
@@ -104,7 +110,12 @@ impl Storage {
         let mut stay: Vec<_> =
             tokio::task::spawn_blocking(move || renames.into_iter().filter_map(rename).collect()).await?;
 
-        let copy = |it: Move| async move { (self.copy(&it.from, &it.to).await, it.from) };
+        let copy = |it: Move| async move {
+            // HDFS renames too, but its library cannot set a file's time.
+            let is_rename = it.from.is_in_hdfs() && it.from.root() == it.to.root() && !it.renews;
+            let moved = if is_rename { self.rename_in_hdfs(&it).await } else { self.copy(&it.from, &it.to).await };
+            (moved, it.from)
+        };
         let mut outcomes = stream::iter(copies).map(copy).buffer_unordered(REQUESTS_AT_ONCE).boxed();
         let mut copied = Vec::new();
         while let Some((outcome, from)) = outcomes.next().await {
@@ -117,10 +128,20 @@ impl Storage {
     }
 
     /// A file that is already gone is no error.
+    async fn rename_in_hdfs(&self, it: &Move) -> Result<()> {
+        let (store, path) = self.locate(&it.from)?;
+        match store.rename(&path, &object_path(&it.to)?).await {
+            Err(error) if self.exists(&it.from).await? => Err(failed("move", &it.from)(error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// A file that is already gone is no error.
     async fn copy(&self, from: &Location, to: &Location) -> Result<()> {
         let Some(size_bytes) = self.size_of(from).await? else { return Ok(()) };
-        let (store, path) = self.locate(from)?;
-        if self.client_key(from) == self.client_key(to) {
+        let (store, path) = self.find(from).await?;
+        // A copy in HDFS would show half a file under its final name.
+        if self.client_key(from) == self.client_key(to) && !to.is_in_hdfs() {
             store.copy(&path, &object_path(to)?).await.map_err(failed("copy", from))?;
         } else {
             let mut parts = store.get(&path).await.map_err(failed("read", from))?.into_stream();
@@ -137,8 +158,22 @@ impl Storage {
         }
     }
 
-    /// Only a disk has folders of its own.
+    /// Only a disk and HDFS have folders of their own.
     pub async fn remove_empty_folders(&self, folder: &Location) -> Result<()> {
+        if folder.is_in_hdfs() {
+            let (store, path) = self.locate(folder)?;
+            let mut folders = vec![path];
+            let mut listed = 0;
+            while let Some(path) = folders.get(listed) {
+                let inner = store.list_with_delimiter(Some(path)).await.map_err(failed("list", folder))?;
+                folders.extend(inner.common_prefixes);
+                listed += 1;
+            }
+            // HDFS refuses to delete one that is not empty.
+            for path in folders.iter().rev() {
+                let _ = store.delete(path).await;
+            }
+        }
         if folder.is_local() {
             let path = object_path(folder)?;
             tokio::task::spawn_blocking(move || local::remove_empty_folders(&path)).await?;

@@ -135,7 +135,7 @@ pub async fn policies(services: Arc<Services>, wanted: Wanted) -> Result<Vec<Row
             let unlisted = source.shortcut(&name).err();
             let active = on
                 && policy.enabled
-                && !source.config.read_only
+                && !source.is_read_only()
                 && !matches!(table, Ok(Ownership::Shortcut(_)))
                 && unlisted.is_none();
 

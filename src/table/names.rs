@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Table;
 use crate::catalog::{Source, Sources, TableName};
 use crate::error::{Kind, Result, err};
-use crate::iceberg::in_catalog;
+use crate::iceberg::locations::table_locations;
 use crate::storage::Location;
 
 #[derive(Debug, Clone)]
@@ -65,8 +65,8 @@ impl Names {
         let missing = || err!(NoTable, "no table of {} has the location {path}", self.current);
         let wanted = wanted.map_err(|_| missing())?.resolved();
         let mut found = Vec::new();
-        for entry in in_catalog::table_locations(&self.current).await? {
-            if entry.catalog == self.current.name() && entry.folders.contains(&wanted) {
+        for entry in table_locations(&self.current).await?.tables {
+            if entry.is_iceberg && entry.catalog == self.current.name() && entry.folders.contains(&wanted) {
                 found.push(Table::load(&self.current, &entry.name).await?);
             }
         }

@@ -11,17 +11,18 @@ use super::Table;
 use crate::catalog::{Source, Sources, TableLocation};
 use crate::cleanup::{FileKind, LiveFiles};
 use crate::error::{Kind, Result, err};
+use crate::iceberg::LoadedTable;
+use crate::iceberg::locations::{Locations, table_locations};
 use crate::iceberg::reachable::Walk;
 use crate::iceberg::spec::metadata;
-use crate::iceberg::{LoadedTable, in_catalog};
 use crate::storage::Location;
 
-/// Finding them loads every table, so the tables of one job share them for this long.
+/// Finding them lists every table, and may load each, so the tables of one job share them for this long.
 const LOCATIONS_LIFE: Duration = Duration::from_secs(60);
 
 struct SourceLocations {
     source: Arc<Source>,
-    locations: Result<Vec<TableLocation>>,
+    locations: Result<Locations>,
 }
 
 /// Where the tables of every data source are.
@@ -75,6 +76,22 @@ fn is_entry_of(table: &Table, source: &Source, entry: &TableLocation) -> bool {
     source.config.uri == own.uri && entry.catalog == own.catalog && entry.name == table.name
 }
 
+/// Whether what cannot be seen of `source` is likely to matter to `table`.
+fn may_share_folders(source: &Source, table: &Table) -> Result<bool> {
+    let home = table.location()?.resolved();
+    let warehouse = source.config.warehouse.as_ref().and_then(|path| Location::parse(path).ok());
+    Ok(source.config.uri == table.source.config.uri
+        || warehouse.is_some_and(|warehouse| warehouse.resolved().overlaps(&home)))
+}
+
+fn overlaps(own: &[Location], other: &TableLocation) -> bool {
+    other.folders.iter().any(|theirs| own.iter().any(|ours| ours.overlaps(theirs)))
+}
+
+fn resolved_folders(table: &Table) -> Vec<Location> {
+    table.folders().iter().map(Location::resolved).collect()
+}
+
 impl Neighbours {
     pub fn new(sources: &Sources, data_dir: Option<Location>) -> Self {
         Self { sources: sources.clone(), data_dir, table_locations: Mutex::default(), imports: Mutex::default() }
@@ -85,32 +102,26 @@ impl Neighbours {
         if let Some(known) = last.as_ref().filter(|known| known.found_at.elapsed() < LOCATIONS_LIFE) {
             return known.clone();
         }
-        let locate = |source: Arc<Source>| async move {
-            SourceLocations { locations: in_catalog::table_locations(&source).await, source }
-        };
+        let locate =
+            |source: Arc<Source>| async move { SourceLocations { locations: table_locations(&source).await, source } };
         let by_source = join_all(self.sources.0.iter().cloned().map(locate).collect::<Vec<_>>()).await;
         last.insert(Arc::new(KnownLocations { found_at: Instant::now(), by_source })).clone()
     }
 
     /// The name of another catalog entry, in any data source, for which `test` holds.
     async fn find(&self, table: &Table, test: impl Fn(&TableLocation) -> bool) -> Result<Option<String>> {
-        let own = &table.source.config;
-        let home = table.location()?.resolved();
         for SourceLocations { source, locations } in &self.table_locations().await.by_source {
-            let same_service = source.config.uri == own.uri;
             match locations {
                 Ok(locations) => {
-                    match locations.iter().find(|other| !is_entry_of(table, source, other) && test(other)) {
+                    match locations.tables.iter().find(|other| !is_entry_of(table, source, other) && test(other)) {
                         Some(other) => return Ok(Some(format!("{}.{}", other.catalog, other.name))),
                         None => continue,
                     }
                 }
-                Err(error) => {
-                    let warehouse = source.config.warehouse.as_ref().and_then(|path| Location::parse(path).ok());
-                    if same_service || warehouse.is_some_and(|warehouse| warehouse.resolved().overlaps(&home)) {
-                        return Err(error.clone().within(format!("cannot tell where the tables of {source} are")));
-                    }
+                Err(error) if may_share_folders(source, table)? => {
+                    return Err(error.clone().within(format!("cannot tell where the tables of {source} are")));
                 }
+                Err(_) => {}
             }
         }
         Ok(None)
@@ -119,7 +130,45 @@ impl Neighbours {
     /// Another entry for the same table, which may still need files that this one has let go.
     pub async fn same_uuid(&self, table: &Table) -> Result<Option<String>> {
         let uuid = table.metadata.table_uuid.as_ref().map(|uuid| uuid.to_lowercase());
-        self.find(table, |other| uuid.is_some() && other.uuid == uuid).await
+        if let Some(name) = self.find(table, |other| uuid.is_some() && other.uuid == uuid).await? {
+            return Ok(Some(name));
+        }
+        // A second entry for the table has its folders too.
+        let own = resolved_folders(table);
+        let may_be_same = |_: &Source, other: &TableLocation| (other.is_unread && overlaps(&own, other)).then_some(());
+        for (_, other) in self.load_where(table, may_be_same).await {
+            match other.table {
+                Ok(other)
+                    if uuid.is_some() && other.metadata.table_uuid.as_ref().map(|it| it.to_lowercase()) == uuid =>
+                {
+                    return Ok(Some(other.to_string()));
+                }
+                Err(error) if matches!(error.kind, Kind::Io | Kind::Service) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// A schema or a table near this one that we may not look at, and that could so need its files unnoticed.
+    pub async fn hidden(&self, table: &Table) -> Result<Option<String>> {
+        for SourceLocations { source, locations } in &self.table_locations().await.by_source {
+            if let Ok(Locations { hidden: Some(hidden), .. }) = locations
+                && may_share_folders(source, table)?
+            {
+                return Ok(Some(hidden.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The tables of other formats in whose folders this table may have files. Any file there may be one of theirs.
+    pub async fn of_other_formats(&self, table: &Table) -> Result<Vec<TableLocation>> {
+        let own = resolved_folders(table);
+        let anywhere = table.owns_external_files()?;
+        let known = self.table_locations().await;
+        let all = known.by_source.iter().flat_map(|source| &source.locations).flat_map(|locations| &locations.tables);
+        Ok(all.filter(|other| !other.is_iceberg && (anywhere || overlaps(&own, other))).cloned().collect())
     }
 
     /// Why the table does not have `folder` to itself, if so.
@@ -162,8 +211,9 @@ impl Neighbours {
         let mut found = Vec::new();
         for SourceLocations { source, locations } in &table_locations.by_source {
             let Ok(locations) = locations else { continue };
-            for other in locations {
-                if !is_entry_of(table, source, other)
+            for other in &locations.tables {
+                if other.is_iceberg
+                    && !is_entry_of(table, source, other)
                     && let Some(noted) = test(source, other)
                 {
                     let table = load(source, other, table).await;
@@ -176,10 +226,8 @@ impl Neighbours {
 
     /// The tables whose folders overlap this one's, or that have its UUID.
     pub async fn overlapping(&self, table: &Table) -> Vec<Neighbour> {
-        let own: Vec<Location> = table.folders().iter().map(Location::resolved).collect();
-        let overlaps =
-            |other: &TableLocation| other.folders.iter().any(|theirs| own.iter().any(|ours| ours.overlaps(theirs)));
-        self.load_where(table, |_, other| overlaps(other).then_some(()))
+        let own = resolved_folders(table);
+        self.load_where(table, |_, other| overlaps(&own, other).then_some(()))
             .await
             .into_iter()
             .map(|(_, other)| other)
@@ -188,7 +236,7 @@ impl Neighbours {
 
     /// The tables that have imported files from this one's folders, or from anywhere if its expiry may reach there.
     pub async fn importers(&self, table: &Table) -> Result<Vec<Table>> {
-        let own: Vec<Location> = table.folders().iter().map(Location::resolved).collect();
+        let own = resolved_folders(table);
         let anywhere = table.owns_external_files()?;
         let describe = |source: &Source, other: &TableLocation| {
             let is_near = source.config.uri == table.source.config.uri

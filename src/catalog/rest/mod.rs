@@ -4,8 +4,10 @@ mod auth;
 mod client;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use async_trait::async_trait;
 use http::Method;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -16,10 +18,10 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use self::client::{Client, Keys};
-use super::{CommitOutcome, NESSIE_MARKS, TableName};
+use super::{CommitOutcome, Entry, Listing, NESSIE_MARKS, TableName};
 use crate::config::{Properties, SourceConfig};
 use crate::error::{Kind, Result, err};
-use crate::storage::{Storage, overlay};
+use crate::storage::{Grant, Network, Storage, Vendor};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const DEFAULT_SEPARATOR: &str = "%1F";
@@ -27,6 +29,7 @@ const COMMIT_ENDPOINT: &str = "POST /v1/{prefix}/namespaces/{namespace}/tables/{
 
 pub struct RestCatalog {
     config: SourceConfig,
+    network: Network,
     client: Client,
     service: OnceCell<Service>,
     /// The tokens that the catalog has given for single tables.
@@ -96,11 +99,12 @@ impl Service {
 }
 
 impl RestCatalog {
-    pub fn new(config: &SourceConfig) -> Result<Self> {
+    pub fn new(config: &SourceConfig, network: &Network) -> Result<Self> {
         Url::parse(&config.uri).map_err(|error| err!(Config, "uri is not a URL: {error}"))?;
         Ok(Self {
             config: config.clone(),
-            client: Client::new(config)?,
+            network: network.clone(),
+            client: Client::new(config, network)?,
             service: OnceCell::new(),
             table_tokens: Mutex::default(),
             is_nessie: AtomicBool::new(false),
@@ -119,19 +123,19 @@ impl RestCatalog {
             let uri = self.config.uri.trim_end_matches('/');
             let query = self.config.warehouse.as_ref().map(|warehouse| format!("?warehouse={}", escape(warehouse)));
             let server: ServerConfig =
-                self.client.get(&format!("{uri}/v1/config{}", query.unwrap_or_default()), Keys::Wanted).await?;
+                self.client.get(&format!("{uri}/v1/config{}", query.unwrap_or_default()), Keys::Unwanted).await?;
             let mut properties = server.defaults.unwrap_or_default();
             properties.extend(self.config.properties.clone());
             properties.extend(server.overrides.unwrap_or_default());
             self.client.configure(&properties)?;
             self.note_nessie(&properties);
             let endpoints = server.endpoints.unwrap_or_default();
-            let uri = properties.get("uri").map_or(uri, |uri| uri.trim_end_matches('/'));
+            let uri = properties.entry("uri".to_owned()).or_insert(uri.to_owned()).trim_end_matches('/').to_owned();
             let prefix = properties.get("prefix").map_or("", |prefix| prefix.trim_matches('/'));
             Result::<_>::Ok(Service {
                 root: format!("{uri}/v1/{prefix}").trim_end_matches('/').to_owned(),
                 separator: properties.get("namespace-separator").map_or(DEFAULT_SEPARATOR, String::as_str).to_owned(),
-                storage: Storage::new(properties.clone(), Vec::new()),
+                storage: Storage::new(self.network.clone(), properties.clone()),
                 takes_commits: endpoints.is_empty() || endpoints.iter().any(|endpoint| endpoint == COMMIT_ENDPOINT),
                 properties,
             })
@@ -152,7 +156,7 @@ impl RestCatalog {
         let mut seen = HashSet::new();
         while seen.insert(token.clone()) {
             let page: Json =
-                match self.client.get(&format!("{url}pageToken={}{size}", escape(&token)), Keys::Wanted).await {
+                match self.client.get(&format!("{url}pageToken={}{size}", escape(&token)), Keys::Unwanted).await {
                     // Whatever its status, a listing that breaks off must not pass for an empty one.
                     Err(error) if !token.is_empty() => return Err(err!(Service, "a listing broke off: {error}")),
                     page => page?,
@@ -166,8 +170,8 @@ impl RestCatalog {
         Err(err!(Service, "the catalog sent the same page token twice"))
     }
 
-    /// Every namespace, at any depth.
-    async fn namespaces(&self) -> Result<BTreeSet<Vec<String>>> {
+    /// Every namespace, at any depth. `listing` hears of those that we may not look into.
+    async fn namespaces(&self, listing: &mut Listing) -> Result<BTreeSet<Vec<String>>> {
         let service = self.service().await?;
         let mut seen = BTreeSet::new();
         let mut pending: Vec<Vec<String>> = self.pages(&format!("{}/namespaces?", service.root), "namespaces").await?;
@@ -179,7 +183,8 @@ impl RestCatalog {
             // A namespace may have been dropped meanwhile, and some catalogs refuse to look for nested ones.
             let inner: Vec<Vec<String>> = match self.pages(&url, "namespaces").await {
                 Err(error) if matches!(error.kind, Kind::NoTable | Kind::BadValue) => Vec::new(),
-                inner => inner?,
+                Err(error) => listing.add(&namespace.join("."), Err(error)).map(|()| Vec::new())?,
+                Ok(inner) => inner,
             };
             pending.extend(
                 inner.into_iter().filter(|inner| inner.len() > namespace.len() && inner.starts_with(&namespace)),
@@ -205,22 +210,26 @@ impl RestCatalog {
         self.client.change(Method::POST, &url, Some(body)).await
     }
 
-    pub async fn list(&self) -> Result<Vec<TableName>> {
+    pub async fn list(&self, schema: Option<&str>) -> Result<Listing> {
         let service = self.service().await?;
-        let mut names = Vec::new();
-        for namespace in self.namespaces().await? {
+        let mut listing = Listing::default();
+        let mut namespaces = self.namespaces(&mut listing).await?;
+        namespaces.retain(|levels| schema.is_none_or(|schema| schema == levels.join(".")));
+        let entry = |Identifier { namespace, name }| Entry {
+            catalog: self.config.catalog.clone(),
+            name: TableName { namespace, name },
+            ..Entry::default()
+        };
+        for namespace in namespaces {
             let url = format!("{}/namespaces/{}/tables?", service.root, service.namespace(&namespace));
-            let tables: Vec<Identifier> = match self.pages(&url, "identifiers").await {
-                Err(error) if error.kind == Kind::NoTable => Vec::new(),
-                tables => tables?,
-            };
-            names.extend(tables.into_iter().map(|table| TableName { namespace: table.namespace, name: table.name }));
+            let tables = self.pages(&url, "identifiers").await.map(|tables| tables.into_iter().map(entry).collect());
+            listing.add(&namespace.join("."), tables)?;
         }
-        Ok(names)
+        Ok(listing)
     }
 
     pub async fn schemas(&self) -> Result<Vec<String>> {
-        Ok(self.namespaces().await?.iter().map(|levels| levels.join(".")).collect())
+        Ok(self.namespaces(&mut Listing::default()).await?.iter().map(|levels| levels.join(".")).collect())
     }
 
     pub async fn create_schema(&self, levels: &[String]) -> Result<()> {
@@ -243,14 +252,24 @@ impl RestCatalog {
 
     pub async fn remove(&self, name: &TableName) -> Result<()> {
         let url = format!("{}?purgeRequested=false", self.service().await?.table_url(name)?);
-        self.client.change(Method::DELETE, &url, None).await
+        match self.client.change(Method::DELETE, &url, None).await {
+            Err(error) if error.kind == Kind::BadValue && error.message.to_lowercase().contains("purge") => Err(err!(
+                Unsupported,
+                "this catalog, as S3 Tables does, drops a table only with all its files, and DROP TABLE leaves them: {error}"
+            )
+            .hint("Drop it with the catalog's own tools.")),
+            removed => removed,
+        }
     }
 
-    pub async fn load(&self, name: &TableName) -> Result<RestTable> {
-        let service = self.service().await?;
-        let table = self.fetch(name, Keys::Wanted).await?;
-        let config = table.config.unwrap_or_default();
-        let vended = table.storage_credentials.unwrap_or_default();
+    /// The table, and what the catalog grants for its files.
+    async fn fetch_with_grant(&self, name: &TableName) -> Result<(LoadResult, Grant)> {
+        let mut table = match self.fetch(name, Keys::Wanted).await {
+            // Polaris answers so when it has no way to make keys.
+            Err(error) if error.kind == Kind::BadValue => self.fetch(name, Keys::Unwanted).await?,
+            table => table?,
+        };
+        let config = table.config.take().unwrap_or_default();
         self.note_nessie(&config);
         if config.get("scan-planning-mode").is_some_and(|mode| mode.eq_ignore_ascii_case("server")) {
             return Err(err!(Unsupported, "the catalog plans the scans of {name} itself, so its files are left alone"));
@@ -259,15 +278,28 @@ impl RestCatalog {
             Some(token) => self.table_tokens.lock().insert(name.clone(), token.clone()),
             None => self.table_tokens.lock().remove(name),
         };
-        let storage = if config.is_empty() && vended.is_empty() {
-            service.storage.clone()
-        } else {
-            Storage::new(
-                overlay(&service.properties, &config),
-                vended.into_iter().map(|vended| (vended.prefix, vended.config)).collect(),
-            )
+        let vended = table.storage_credentials.take().into_iter().flatten();
+        Ok((table, Grant { config, by_prefix: vended.map(|vended| (vended.prefix, vended.config)).collect() }))
+    }
+
+    pub async fn load(self: &Arc<Self>, name: &TableName) -> Result<RestTable> {
+        let service = self.service().await?;
+        let (table, grant) = self.fetch_with_grant(name).await?;
+        let may_sign = service.properties.keys().any(|key| key.starts_with("s3.") && key.contains("sign"));
+        let storage = match grant.config.is_empty() && grant.by_prefix.is_empty() && !may_sign {
+            true => service.storage.clone(),
+            false => {
+                service.storage.with_grant(grant, Arc::new(TableVendor { catalog: self.clone(), name: name.clone() }))
+            }
         };
         Ok(RestTable { metadata: table.metadata, metadata_location: table.metadata_location, storage })
+    }
+
+    /// No table has the nil UUID. The update is there since some catalogs check a permission for each kind.
+    pub async fn try_commit(&self, name: &TableName) -> Result<()> {
+        let requirement = json!({"type": "assert-table-uuid", "uuid": uuid::Uuid::nil().to_string()});
+        let update = json!({"action": "remove-properties", "removals": ["icewright.check"]});
+        self.commit(name, json!({"requirements": [requirement], "updates": [update]})).await.into_permission()
     }
 
     /// Sends `change`, which has the requirements and the updates, exactly once.
@@ -276,7 +308,7 @@ impl RestCatalog {
         let token = self.table_tokens.lock().get(name).cloned();
         match self.service().await.and_then(|service| service.table_url(name)) {
             Ok(url) => self.client.commit(&url, &change, token.as_deref()).await,
-            Err(error) => CommitOutcome::Rejected(error),
+            Err(error) => CommitOutcome::NotSent(error),
         }
     }
 
@@ -299,5 +331,22 @@ impl RestCatalog {
                 Ok(Some(RestTable { metadata, metadata_location, storage: self.service().await?.storage.clone() }))
             }
         }
+    }
+}
+
+struct TableVendor {
+    catalog: Arc<RestCatalog>,
+    name: TableName,
+}
+
+#[async_trait]
+impl Vendor for TableVendor {
+    async fn grant(&self) -> Result<Grant> {
+        Ok(self.catalog.fetch_with_grant(&self.name).await?.1)
+    }
+
+    async fn sign(&self, url: &str, request: &Json) -> Result<Json> {
+        let token = self.catalog.table_tokens.lock().get(&self.name).cloned();
+        self.catalog.client.ask(url, request, token.as_deref()).await
     }
 }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use parquet::basic::Encoding;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::chunk::{ChunkWriter, DataPage, Written};
@@ -45,10 +45,12 @@ impl PageEncoder {
     pub fn new(flat: Flat, column: ColumnDescPtr, properties: &Arc<WriterProperties>) -> Option<Self> {
         let path = column.path();
         (properties.bloom_filter_properties(path).is_none()
+            && properties.writer_version() == WriterVersion::PARQUET_1_0
             && properties.statistics_enabled(path) == EnabledStatistics::Page)
             .then_some(())?;
         let chunk = ChunkWriter::new(column.clone(), properties.compression(path))?;
-        let (dictionary, is_plain, looked_up, page) = Default::default();
+        let is_plain = !properties.dictionary_enabled(path);
+        let (dictionary, looked_up, page) = Default::default();
         Some(Self { flat, column, properties: properties.clone(), chunk, dictionary, is_plain, looked_up, page })
     }
 

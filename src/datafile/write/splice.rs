@@ -6,11 +6,12 @@
 use std::mem::discriminant;
 use std::ops::Range;
 
-use parquet::basic::Compression;
+use parquet::basic::{Compression, Encoding};
 use parquet::bloom_filter::Sbbf;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
+use parquet::file::properties::WriterVersion;
 use parquet::schema::types::{ColumnDescPtr, Type};
 
 use super::output::{Chunk, RowGroup};
@@ -28,12 +29,19 @@ pub fn fits(output_spec: &OutputSpec, slice: &RowGroupSlice) -> bool {
         let bloom = output_spec.properties.bloom_filter_properties(column.path()).is_some();
         discriminant(&chunk.compression()) == discriminant(&output_spec.properties.compression(column.path()))
             && has_sound_statistics(chunk)
+            && (output_spec.properties.dictionary_enabled(column.path()) || !has_dictionary(chunk))
             && (!bloom || chunk.bloom_filter_length().is_some())
     };
-    is_large(slice.row_count(), slice.size_bytes())
+    // A footer does not always tell the version of its pages, so a table that asks for v2 gets new ones.
+    output_spec.properties.writer_version() == WriterVersion::PARQUET_1_0
+        && is_large(slice.row_count(), slice.size_bytes())
         && slice.live_rows() == slice.row_count()
         && same_fields(slice.file.footer.file_schema.descriptor.root_schema(), output_spec.descriptor.root_schema())
         && slice.metadata().columns().iter().zip(output_spec.descriptor.columns()).all(chunk_fits)
+}
+
+fn has_dictionary(chunk: &ColumnChunkMetaData) -> bool {
+    chunk.encodings().any(|encoding| matches!(encoding, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY))
 }
 
 /// The deprecated bounds were made in signed order, which is wrong for bytes.

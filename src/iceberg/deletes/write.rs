@@ -18,6 +18,7 @@ use crate::iceberg::spec::metadata::Metadata;
 use crate::iceberg::spec::metrics::Mode;
 use crate::iceberg::spec::puffin;
 use crate::iceberg::spec::sort_order::UNSORTED;
+use crate::iceberg::write_properties::Holding;
 use crate::iceberg::{Scan, paths};
 use crate::storage::Location;
 
@@ -52,7 +53,7 @@ pub async fn write_deletes(
         return write_vectors(scan, &files, &path, &uncommitted.add(&path)?).await;
     }
 
-    let mut format = FileFormat::new(&table.metadata, &position_delete_columns())?;
+    let mut format = FileFormat::new(&table.metadata, Holding::Deletes, &position_delete_columns())?;
     // Readers match a delete file to its data files by these bounds.
     format.leaves.iter_mut().for_each(|leaf| leaf.mode = Mode::Truncate(usize::MAX));
     let output_spec = &format.output_spec;

@@ -235,18 +235,29 @@ fn inflate<'a>(codec: &[u8], block: &'a [u8]) -> std::io::Result<Cow<'a, [u8]>> 
     Ok(data.into())
 }
 
+/// By Iceberg's name for it. The default is gzip.
+pub fn codec(name: Option<&str>, level: Option<i32>) -> Result<Compression> {
+    let level = |default, most| CompressionLevel::new(level.map_or(default, |level| level.clamp(1, most) as u8));
+    match name {
+        None | Some("gzip" | "deflate") => Ok(Compression::Deflate { level: level(DEFLATE_LEVEL, 9) }),
+        Some("zstd") => Ok(Compression::Zstandard { level: level(1, 22) }),
+        Some("snappy") => Ok(Compression::Snappy),
+        Some("uncompressed" | "none") => Ok(Compression::Null),
+        Some(other) => Err(err!(Unsupported, "the Avro codec \"{other}\" cannot be written")),
+    }
+}
+
 /// Encodes records until they end or the file reaches `target_bytes`.
 pub fn write<T: Serialize>(
     schema: &Json,
     metadata: &[(&str, String)],
     records: impl IntoIterator<Item = Result<T>>,
     target_bytes: usize,
+    codec: Compression,
 ) -> Result<Vec<u8>> {
     let same_uuid = Twin::of(schema.to_string().into_bytes().into(), &[])?;
     let mut config = SerializerConfig::new(&same_uuid.schema);
-    let mut writer = WriterBuilder::new(&mut config)
-        .compression(Compression::Deflate { level: CompressionLevel::new(DEFLATE_LEVEL) })
-        .build(Vec::new())?;
+    let mut writer = WriterBuilder::new(&mut config).compression(codec).build(Vec::new())?;
     let header_bytes = writer.inner().len();
     for record in records {
         writer.serialize(record?)?;
@@ -315,7 +326,7 @@ mod tests {
             let schema =
                 json!({"type": "record", "name": "r", "fields": [field("a", "string", 1), field("b", second, 2)]});
             let rows = rows.iter().map(|(name, f2)| Ok(Named { f1: (*name).to_owned(), f2: *f2 }));
-            write(&schema, &[], rows, usize::MAX).unwrap()
+            write(&schema, &[], rows, usize::MAX, codec(None, None).unwrap()).unwrap()
         };
         let first = file("long", &[("x", 1), ("y", 2)]);
         let known: Vec<(Named, Encoded)> = Records::open(&first, &[]).unwrap().except(|_| None, |(): &()| ()).unwrap();

@@ -362,7 +362,10 @@ pub fn write(
         Ok(entry)
     });
     let target_bytes = usize::try_from(metadata.manifest_target_bytes()?).unwrap_or(usize::MAX);
-    let file = avro::write(&manifest_schema::entry(version, spec)?, &header, records, target_bytes)?;
+    let codec = metadata.property::<String>("write.manifest.compression-codec")?;
+    let codec = avro::codec(codec.as_deref(), metadata.hint("write.manifest.compression-level"));
+    let codec = codec.map_err(|error| error.within("write.manifest.compression-codec"))?;
+    let file = avro::write(&manifest_schema::entry(version, spec)?, &header, records, target_bytes, codec)?;
     let manifest = ManifestFile {
         length: file.len() as u64,
         spec_id: spec.id,

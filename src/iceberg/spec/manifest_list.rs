@@ -236,5 +236,11 @@ pub fn write(version: u8, snapshot: &mut Snapshot, mut manifests: Vec<ManifestFi
     ];
     metadata.extend(snapshot.sequence_number.map(|number| ("sequence-number", number.to_string())));
     metadata.extend(snapshot.first_row_id.map(|id| ("first-row-id", id.to_string())));
-    avro::write(&manifest_schema::manifest_file(version), &metadata, manifests.into_iter().map(Ok), usize::MAX)
+    avro::write(
+        &manifest_schema::manifest_file(version),
+        &metadata,
+        manifests.into_iter().map(Ok),
+        usize::MAX,
+        avro::codec(None, None)?,
+    )
 }

@@ -1,6 +1,6 @@
 //! A commit as a value: what must still hold, and what changes.
 //!
-//! A REST catalog is sent it as it stands. For a SQL catalog, [`apply`] patches the table's JSON.
+//! A REST catalog is sent it as it stands. For any other, [`apply`] patches the table's JSON.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -76,13 +76,16 @@ impl Change {
         Self { requirements, updates }
     }
 
-    /// Whether `metadata` shows this change. It is how a commit whose reply was lost is found.
-    pub fn is_in(&self, metadata: &Metadata) -> bool {
-        let added = self.updates.iter().find_map(|update| match update {
+    pub fn added_snapshot(&self) -> Option<i64> {
+        self.updates.iter().find_map(|update| match update {
             Update::AddSnapshot { snapshot } => Some(snapshot.snapshot_id),
             _ => None,
-        });
-        if let Some(id) = added {
+        })
+    }
+
+    /// Whether `metadata` shows this change. It is how a commit whose reply was lost is found.
+    pub fn is_in(&self, metadata: &Metadata) -> bool {
+        if let Some(id) = self.added_snapshot() {
             return metadata.snapshot(id).is_some();
         }
         self.updates.iter().all(|update| match update {

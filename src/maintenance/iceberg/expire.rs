@@ -39,6 +39,8 @@ pub struct Expired {
     external: usize,
     /// Another catalog entry for the same table.
     same_uuid: Option<String>,
+    /// A table of another format whose folder overlaps the table's.
+    other_format: Option<String>,
 }
 
 impl Expired {
@@ -81,7 +83,10 @@ impl Expired {
         };
         let why_external = match &self.same_uuid {
             Some(same_uuid) => format!("since the table {same_uuid} has the same table UUID"),
-            None => "outside the table's folders".to_owned(),
+            None => match &self.other_format {
+                Some(other) => format!("in the folder of the table {other}, or outside the table's folders"),
+                None => "outside the table's folders".to_owned(),
+            },
         };
         let notes = [
             (self.bytes > 0, size(self.bytes)),
@@ -159,6 +164,8 @@ struct Plan {
     trash_days: u16,
     /// Where the table's own files are; none if any file is its to delete.
     folders: Option<Vec<Location>>,
+    /// Those of tables of other formats.
+    shared_folders: Vec<Location>,
     listed: Option<Arc<Listed>>,
     unknown_versions: Vec<Table>,
 }
@@ -175,8 +182,13 @@ impl Plan {
             (None, true) => None,
             (None, false) => Some(table.folders()),
         };
-        let report = Expired { expiring, same_uuid, disposal: Disposal::new(table, trash_days)?, ..Default::default() };
-        Ok(Self { report, trash_days, folders, listed: None, unknown_versions: Vec::new() })
+        let others =
+            if expiring.snapshots.is_empty() { Vec::new() } else { cx.neighbours.of_other_formats(table).await? };
+        let other_format = others.first().map(|other| format!("{}.{}", other.catalog, other.name));
+        let shared_folders = others.into_iter().flat_map(|other| other.folders).collect();
+        let disposal = Disposal::new(table, trash_days)?;
+        let report = Expired { expiring, same_uuid, other_format, disposal, ..Default::default() };
+        Ok(Self { report, trash_days, folders, shared_folders, listed: None, unknown_versions: Vec::new() })
     }
 
     /// Lists the table's files for signs of another owner, and to know which are missing. None is deleted if
@@ -211,6 +223,7 @@ impl Plan {
 
     fn is_ours(&self, file: &Location) -> bool {
         self.folders.as_ref().is_none_or(|folders| folders.iter().any(|folder| folder.contains(file)))
+            && !self.shared_folders.iter().any(|folder| folder.contains(file) || folder.contains(&file.resolved()))
     }
 
     /// The next batch, with all marked that stays when `expiring` go.

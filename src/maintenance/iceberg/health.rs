@@ -9,7 +9,6 @@ use crate::iceberg::spec::manifest::{Content, Detail};
 use crate::iceberg::spec::metadata::MAIN;
 use crate::maintenance::JobContext;
 use crate::maintenance::iceberg::compact::Options;
-use crate::storage::Location;
 use crate::table::Table;
 
 #[derive(Debug, Default)]
@@ -59,17 +58,4 @@ pub async fn check(cx: &JobContext, table: &Table) -> Result<Health> {
         || manifests::forecast(table, &manifests::Options::Small).await?.files > 0
         || (health.small_files > 1 && compact::forecast(table, &Options::routine()).await?.files > 0);
     Ok(health)
-}
-
-/// Reads one file of each kind, and says which kinds there were.
-pub async fn try_reading(table: &Table) -> Result<&'static str> {
-    table.storage.list(&table.location()?)?.try_next().await?;
-    let mut manifests = table.entries(table.head_manifests(MAIN).await?, Detail::Paths);
-    while let Some((_, entries)) = manifests.try_next().await? {
-        if let Some(entry) = entries.first() {
-            table.storage.read_range(&Location::parse(&entry.file.path)?, 0..1).await?;
-            return Ok("the metadata, the listing, a manifest and a data file");
-        }
-    }
-    Ok("the metadata and the listing")
 }

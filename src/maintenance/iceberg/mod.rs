@@ -8,6 +8,7 @@ pub mod inventory;
 pub mod manifests;
 pub mod orphans;
 pub mod partition_stats;
+pub mod permissions;
 pub mod retention;
 pub mod rollback;
 pub mod stats;

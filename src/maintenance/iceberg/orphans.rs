@@ -102,6 +102,15 @@ pub async fn run(cx: &JobContext, table: &Table, options: &Options) -> Result<Re
     let Folders { listed: folders, unlisted } = job.or_cancel(Folders::of(cx, table)).await?;
     let walked = put_back(cx, table, &folders, options.dry_run).await;
     job.or_cancel(cx.neighbours.check_alone(table)).await?;
+    if trash_days == 0
+        && let Some(hidden) = cx.neighbours.hidden(table).await?
+    {
+        return Err(err!(
+            Refused,
+            "we may not look at {hidden}, which could need files here, so orphans go only to the trash"
+        )
+        .hint("Set trash.orphan_days above 0, or grant the right to list and read it."));
+    }
     let (put_back, live_hashes) = walked?;
 
     job.progress(table, "orphans: listing files");

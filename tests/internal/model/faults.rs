@@ -17,11 +17,12 @@ use object_store::{
 use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
 
-use crate::catalog::{Catalog, CommitOutcome, Entry, Metastore, Source, TableName};
+use crate::catalog::{Catalog, CommitOutcome, Entry, Listing, Metastore, Source, TableName, Version};
 use crate::cleanup::{Uncommitted, trash};
 use crate::config::{Config, EMBEDDED_CATALOG, SourceConfig};
 use crate::error::{Result, err};
 use crate::iceberg::{LoadedTable, metadata_file};
+use crate::job::Job;
 use crate::storage::Storage;
 use crate::table::Table;
 
@@ -136,7 +137,7 @@ impl Lake {
             json["metadata-log"] = log.into();
         }
         let written = metadata_file::write(&self.storage(), json, previous.as_deref(), &Uncommitted::default()).await;
-        *self.pointer.lock() = written.unwrap();
+        *self.pointer.lock() = written.unwrap().0;
     }
 
     fn swap(&self, expected: &str, new: String) -> bool {
@@ -201,10 +202,6 @@ impl View {
 
 #[async_trait]
 impl Metastore for View {
-    async fn tables(&self) -> Result<Vec<TableName>> {
-        Ok(vec![name()])
-    }
-
     async fn schemas(&self) -> Result<Vec<String>> {
         Ok(vec![name().schema()])
     }
@@ -213,8 +210,8 @@ impl Metastore for View {
         unreachable!("maintenance creates no schema")
     }
 
-    async fn entries(&self) -> Result<Vec<Entry>> {
-        self.plan.next_call().map_or(Ok(Vec::new()), |_| Err(err!(Service, "injected")))
+    async fn entries(&self, _: Option<&str>) -> Result<Listing> {
+        self.plan.next_call().map_or(Ok(Listing::default()), |_| Err(err!(Service, "injected")))
     }
 
     async fn entry(&self, name: &TableName) -> Result<Entry> {
@@ -223,12 +220,14 @@ impl Metastore for View {
                 catalog: EMBEDDED_CATALOG.to_owned(),
                 name: name.clone(),
                 pointer: Some(self.lake.pointer.lock().clone()),
+                ..Entry::default()
             }),
             Some(_) => Err(err!(Service, "injected")),
         }
     }
 
-    async fn swap_pointer(&self, _: &TableName, old: &str, new: &str) -> CommitOutcome {
+    async fn swap_pointer(&self, _: &Job, _: &TableName, old: &str, new: &Version) -> CommitOutcome {
+        let new = &new.pointer;
         let cause = err!(Service, "injected");
         match self.plan.next_catalog_call().await {
             Some(Fault::Refused) => CommitOutcome::Unknown(cause),
@@ -248,8 +247,12 @@ impl Metastore for View {
         unreachable!("maintenance creates no table")
     }
 
-    async fn insert(&self, _: &TableName, _: &str) -> Result<()> {
+    async fn insert(&self, _: &TableName, _: &Version) -> Result<()> {
         unreachable!("maintenance registers no table")
+    }
+
+    async fn try_commit(&self, _: &Job, _: &TableName) -> Result<()> {
+        unreachable!("maintenance checks no permission")
     }
 
     async fn remove(&self, _: &TableName) -> Result<()> {

@@ -74,7 +74,7 @@ class Cluster(ExitStack):
         for _ in range(count):
             folder = self._folder / f"executor-{len(self.executors)}"
             folder.mkdir()
-            (folder / "config.toml").write_text(config)
+            (folder / "config.toml").write_text(f"retry_seconds = 1\n{config}")
             arguments = ["executor", "--scheduler", self.url, "--config", "config.toml", *flags]
             self.executors.append(self.enter_context(Node(folder, arguments, self._env)))
         wait_until(lambda: self.size == wanted)

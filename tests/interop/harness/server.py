@@ -185,7 +185,8 @@ def _complete(
 def _options(data_dir: Path, config: str) -> Iterator[list[str]]:
     """The config file lies outside `data_dir`, which several processes may share."""
     with tempfile.NamedTemporaryFile("w", prefix="icewright-", suffix=".toml") as file:
-        file.write(config)
+        # Many tests take a service away, and none of them should wait for it to come back.
+        file.write(config if "retry_seconds" in config else f"retry_seconds = 1\n{config}")
         file.flush()
         yield ["--data-dir", str(data_dir), *(["--config", file.name] if config else [])]
 

@@ -69,7 +69,7 @@ def test_a_conflict_with_its_own_first_attempt_is_a_success(table, proxy):
 
 def test_an_expiry_that_may_not_have_landed_deletes_nothing(table, proxy):
     table.optimize("compact")
-    proxy.on_commit(lambda request, forward: Response.error(503))
+    proxy.on_commit(lambda request, forward: Response.error(504))
     files = table.on_disk()
 
     with unchanged(table):

@@ -1,0 +1,188 @@
+//! `system.maintain`: what the policies would do, now, on the tables that one text names.
+
+use std::sync::Arc;
+
+use futures::{FutureExt, StreamExt, stream};
+
+use super::sweep::{self, Failure};
+use super::{Call, Parameter, Procedure, Type, policies, sql};
+use crate::catalog::{Listing, Source, TableName, globs};
+use crate::error::{Context, Error, Kind, Result, err};
+use crate::maintenance::routine::Outcome;
+use crate::maintenance::{JobContext, Operation, OperationKind, Resources};
+use crate::policy::{Policies, Policy, TABLES_AT_ONCE};
+use crate::services::DEFAULT_GROUP;
+
+pub const PROCEDURES: &[Procedure] = &[Procedure {
+    name: "system.maintain",
+    about: "Maintains tables now, each with its policy's settings, and returns a row for each. \
+            It skips a table whose policy is disabled, unless that table is named.",
+    parameters: &[
+        Parameter::optional(
+            "target",
+            Type::Text,
+            "A catalog, `[catalog.]schema`, `[catalog.]schema.table`, or a glob on those.",
+            "every table",
+        ),
+        Parameter::optional(
+            "operations",
+            Type::TextArray,
+            "Any of `compact`, `manifests`, `stats`, `snapshots` and `orphans`.",
+            "those of each table's policy",
+        ),
+    ],
+    columns: sweep::COLUMNS,
+    changes: true,
+    run: |call| maintain(call).boxed(),
+}];
+
+/// What a target stands for.
+enum Scope {
+    Table(Arc<Source>, TableName),
+    /// With the schemas that are nested in it. With no level, it is the whole catalog.
+    Schema(Arc<Source>, Vec<String>),
+    Glob(String),
+}
+
+/// One row of the result, or the work for it.
+enum Item {
+    Table { source: Arc<Source>, name: TableName, is_named: bool },
+    Settled(Arc<Source>, TableName, Outcome),
+}
+
+async fn scope_of(call: &Call, target: &str) -> Result<Scope> {
+    if target.contains(['*', '?', '[', '{']) && !target.contains(['"', '`']) {
+        return Ok(Scope::Glob(target.to_owned()));
+    }
+    let parts = sql::table_name(target);
+    if let [catalog] = &parts[..]
+        && let Ok(source) = call.names.sources.by_catalog(catalog)
+    {
+        return Ok(Scope::Schema(source.clone(), Vec::new()));
+    }
+    let (source, schema) = call.names.schema(&parts);
+    if let Some(found) = source.find_schema(&schema).await? {
+        return Ok(Scope::Schema(source.clone(), TableName::new(&found, "").namespace));
+    }
+    match call.names.table(&parts).await {
+        Ok(table) => Ok(Scope::Table(table.source, table.name)),
+        Err(error) if error.kind == Kind::NoTable => {
+            let error = Error { message: format!("target: there is no catalog, schema or table {target}"), ..error };
+            Err(if parts.len() > 2 { error } else { error.suggest(&schema, source.schemas().await?) })
+        }
+        Err(error) if error.kind == Kind::Unsupported => Err(error),
+        // It is there and does not load, which its row will say.
+        Err(_) => {
+            let (source, name) = call.names.place(&parts);
+            Ok(Scope::Table(source.clone(), name))
+        }
+    }
+}
+
+/// The tables of a source for which `is_wanted` holds, and the schemas that could not be listed, as tables without a name.
+async fn items_in(source: &Arc<Source>, is_wanted: impl Fn(&TableName) -> bool) -> Vec<Item> {
+    let listing: Listing = match source.list_for_changes().await {
+        Ok(listing) => listing,
+        Err(error) => {
+            return vec![Item::Settled(source.clone(), TableName::new("", ""), Outcome::failure("load", &error))];
+        }
+    };
+    let denied = listing.denied.iter().map(|denied| (TableName::new(&denied.schema, ""), Outcome::denied(denied)));
+    let denied =
+        denied.filter(|(name, _)| is_wanted(name)).map(|(name, outcome)| Item::Settled(source.clone(), name, outcome));
+    let tables = listing.table_names().into_iter().filter(&is_wanted);
+    denied.chain(tables.map(|name| Item::Table { source: source.clone(), name, is_named: false })).collect()
+}
+
+async fn items_of(call: &Call, scope: Scope) -> Result<Vec<Item>> {
+    if let Scope::Table(source, _) | Scope::Schema(source, _) = &scope
+        && !call.explain
+    {
+        source.check_writable()?;
+    }
+    match scope {
+        Scope::Table(source, name) => {
+            source.list_shortcuts().await?;
+            Ok(vec![Item::Table { source, name, is_named: true }])
+        }
+        Scope::Schema(source, levels) => {
+            let is_inside = |name: &TableName| TableName::new(&name.schema(), "").namespace.starts_with(&levels);
+            Ok(items_in(&source, is_inside).await)
+        }
+        Scope::Glob(pattern) => {
+            let glob = globs(&[&pattern]).context(|| "target")?;
+            let first = pattern.split('.').next().unwrap_or_default();
+            let catalogs = globs(&[first]).ok();
+            let mut items = Vec::new();
+            for source in call.names.sources.0.iter().filter(|source| !source.is_read_only()).collect::<Vec<_>>() {
+                let is_current = Arc::ptr_eq(source, &call.names.current);
+                let may_be_named =
+                    first.contains('*') || catalogs.as_ref().is_none_or(|glob| glob.is_match(source.name()));
+                let is_wanted = |name: &TableName| {
+                    let texts = [name.schema(), name.to_string()];
+                    glob.is_match(source.name())
+                        || texts.iter().any(|text| {
+                            glob.is_match(format!("{source}.{text}")) || (is_current && glob.is_match(text))
+                        })
+                };
+                if may_be_named || (is_current && call.names.sources.by_catalog(first).is_err()) {
+                    items.extend(items_in(source, is_wanted).await);
+                }
+            }
+            Ok(items)
+        }
+    }
+}
+
+async fn maintain(call: Call) -> Result<()> {
+    let call = &call;
+    let kinds = policies::given_operations(&call.arguments)?;
+    let target = call.arguments.text("target").unwrap_or("*").trim();
+    let items = call.cx.job.or_cancel(async { items_of(call, scope_of(call, target).await?).await }).await?;
+    if items.is_empty() {
+        return Err(err!(NoTable, "target: no table that may be changed matches {target}")
+            .hint("SELECT * FROM information_schema.tables lists the tables."));
+    }
+    let policies = &Policies::load(&call.services.state).await?;
+    let kinds = kinds.as_deref();
+    let one = |item| async move {
+        match item {
+            Item::Settled(source, name, outcome) => sweep::report(call, &source, &name, &outcome),
+            Item::Table { source, name, is_named } => match policies.of_table(&source, &name) {
+                (policy, _) if policy.enabled || is_named => maintain_table(call, &source, &name, &policy, kinds).await,
+                _ => {
+                    sweep::report(call, &source, &name, &Outcome::saying("skipped: its policy is disabled".to_owned()))
+                }
+            },
+        }
+    };
+    sweep::conclude(call, stream::iter(items).map(one).buffer_unordered(TABLES_AT_ONCE).boxed().collect().await)
+}
+
+async fn maintain_table(
+    call: &Call,
+    source: &Arc<Source>,
+    name: &TableName,
+    policy: &Policy,
+    kinds: Option<&[OperationKind]>,
+) -> Result<Failure> {
+    let now_ms = call.cx.job.clock.now_ms();
+    let within_session_limits = |operation| match operation {
+        Operation::Expire { retention, .. } => call.within_minimum(retention).map(Operation::expire),
+        Operation::Orphans(options) => {
+            call.orphan_options("orphan_retention_days", Some(options.filter.older_than_ms)).map(Operation::Orphans)
+        }
+        other => Ok(other),
+    };
+    let operations = kinds.unwrap_or(&policy.operations).iter().filter_map(|kind| policy.operation(*kind, now_ms));
+    let operations = operations.map(within_session_limits).collect::<Result<Vec<_>>>()?;
+    // A policy that names no group leaves the session's in force.
+    let cx = match policy.resource_group.as_str() {
+        DEFAULT_GROUP => call.cx.clone(),
+        group => match call.services.resources_of(group, None).await {
+            Ok(Resources { compute, cluster }) => JobContext { compute, cluster, ..call.cx.clone() },
+            Err(error) => return sweep::report(call, source, name, &Outcome::failure("load", &error)),
+        },
+    };
+    sweep::maintain(call, &cx, source, name, &operations).await
+}
