@@ -234,9 +234,10 @@ impl From<object_store::Error> for Error {
             object_store::Error::NotFound { .. } => err!(NoFile, "the file does not exist"),
             _ => {
                 let error = Self::caused_by(Kind::Io, &error);
-                // A failed listing, and HDFS, say so only in their text.
-                let is_denied =
-                    ["403 Forbidden", "AccessControlException"].iter().any(|sign| error.message.contains(sign));
+                // A listing, a bulk delete and HDFS say so only in their text.
+                let is_denied = ["403 Forbidden", "AccessDenied", "AccessControlException"]
+                    .iter()
+                    .any(|sign| error.message.contains(sign));
                 if is_denied { Self { kind: Kind::StoreDenied, ..error } } else { error }
             }
         }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{CommitOutcome, Entry, EntryKind, LOADS_AT_ONCE, Listing, Metastore, TableName, Version};
+use super::{CommitOutcome, Entry, LOADS_AT_ONCE, Listing, Metastore, TableName, Version};
 use crate::config::SourceConfig;
 use crate::error::{Context, Kind, Result, err};
 use crate::job::Job;
@@ -45,6 +45,7 @@ enum Found {
 /// What a folder in the warehouse is.
 enum Folder {
     Table(Box<Entry>),
+    TableOfAnotherCatalog,
     /// With the names of the folders in it.
     Schema(Vec<String>),
 }
@@ -124,28 +125,22 @@ impl HadoopCatalog {
         })
     }
 
-    async fn find(&self, name: &TableName) -> Result<Option<Entry>> {
-        let entry = Entry { catalog: self.name.clone(), name: name.clone(), ..Entry::default() };
-        Ok(match self.current_file(&self.metadata_folder(name)).await? {
-            Found::Current(file) => {
-                Some(Entry { pointer: Some(format!("{}/{METADATA}/{file}", self.path(name))), ..entry })
-            }
-            Found::Unnumbered => Some(Entry {
-                kind: EntryKind::OtherFormat("another catalog's table"),
-                folders: vec![self.path(name)],
-                ..entry
-            }),
-            Found::Nothing => None,
-        })
+    fn entry_of(&self, name: &TableName, file: &str) -> Entry {
+        let pointer = Some(format!("{}/{METADATA}/{file}", self.path(name)));
+        Entry { catalog: self.name.clone(), name: name.clone(), pointer, ..Entry::default() }
     }
 
     async fn look_at(&self, levels: &[String]) -> Result<Folder> {
         let inner = self.storage.folders_in(&self.folder(levels)).await?;
         if let Some((name, namespace)) =
             levels.split_last().filter(|_| inner.iter().any(|folder| folder.name() == METADATA))
-            && let Some(entry) = self.find(&TableName { namespace: namespace.to_vec(), name: name.clone() }).await?
         {
-            return Ok(Folder::Table(Box::new(entry)));
+            let name = TableName { namespace: namespace.to_vec(), name: name.clone() };
+            match self.current_file(&self.metadata_folder(&name)).await? {
+                Found::Current(file) => return Ok(Folder::Table(Box::new(self.entry_of(&name, &file)))),
+                Found::Unnumbered => return Ok(Folder::TableOfAnotherCatalog),
+                Found::Nothing => {}
+            }
         }
         // The partitions of a Hive table are no schemas.
         let names = inner.iter().map(Location::name).filter(|name| is_segment(name) && !name.contains('='));
@@ -164,6 +159,7 @@ impl HadoopCatalog {
             for (folder, levels) in found {
                 match folder {
                     Ok(Folder::Table(entry)) => listing.entries.push(*entry),
+                    Ok(Folder::TableOfAnotherCatalog) => {}
                     Ok(Folder::Schema(inner)) => {
                         level.extend(inner.into_iter().map(|name| [&levels[..], &[name]].concat()));
                         schemas.extend((!levels.is_empty()).then(|| levels.join(".")));
@@ -203,8 +199,12 @@ impl Metastore for HadoopCatalog {
 
     async fn entry(&self, name: &TableName) -> Result<Entry> {
         let is_valid = name.namespace.iter().chain([&name.name]).all(|level| is_segment(level));
-        let entry = if is_valid { self.find(name).await? } else { None };
-        entry.ok_or_else(|| err!(NoTable, "the table {name} does not exist"))
+        match is_valid {
+            true if let Found::Current(file) = self.current_file(&self.metadata_folder(name)).await? => {
+                Ok(self.entry_of(name, &file))
+            }
+            _ => Err(err!(NoTable, "the table {name} does not exist")),
+        }
     }
 
     async fn schemas(&self) -> Result<Vec<String>> {
@@ -214,11 +214,11 @@ impl Metastore for HadoopCatalog {
     async fn create_schema(&self, levels: &[String]) -> Result<()> {
         check_segments(levels.iter())?;
         for depth in 1..=levels.len() {
-            if let Folder::Table(table) = self.look_at(&levels[..depth]).await? {
+            if !matches!(self.look_at(&levels[..depth]).await?, Folder::Schema(_)) {
                 return Err(err!(
                     BadValue,
-                    "the schema's folder would be that of the table {}, or lie in it",
-                    table.name
+                    "{} is a table's folder, so it cannot be a schema's",
+                    self.folder(&levels[..depth])
                 ));
             }
         }

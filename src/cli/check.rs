@@ -41,6 +41,12 @@ async fn check(source: &Arc<Source>, is_embedded: bool) -> Result<String> {
         let empty = format!("no table is in a catalog named {source}, which must be the name that the writers use");
         return if source.schemas().await?.is_empty() { Err(Error::new(Kind::Config, empty)) } else { Ok(empty) };
     }
+    if let Some(denied) = listing.denied.first().filter(|_| names.is_empty()) {
+        return Err(denied
+            .cause
+            .clone()
+            .within(format!("found no table, and cannot list the schema {}", denied.schema)));
+    }
     let control = names.iter().filter(|name| source.is_control_table(name)).count();
     let listed = format!("listed {} ({})", count(names.len(), "table"), count(control, "control table"));
     let mut schemas = HashSet::new();

@@ -281,11 +281,17 @@ impl SourceConfig {
         for name in [&mut self.database, &mut self.name].into_iter().filter(|name| name.is_empty()) {
             name.clone_from(&self.catalog);
         }
-        let get = |key: &str| self.properties.get(key).map_or("", String::as_str);
+        if let Some(key) = self.properties.keys().find(|key| key.starts_with("jdbc.") && !is_tuning(key))
+            && !self.uri.starts_with("jdbc:")
+        {
+            return Err(err!(Config, "the property {key} goes with a uri that starts with jdbc:"));
+        }
         match (self.kind, self.uri.is_empty(), &self.warehouse) {
             (CatalogKind::Glue, true, _) => {
-                self.uri =
-                    ["glue", get("glue.endpoint"), get("glue.region"), get("client.region"), get("glue.id")].join(" ");
+                // Any of these may lead to another account or region.
+                let may_choose = |key: &str| key.starts_with("glue.") || key.starts_with("client.");
+                let settings = self.properties.iter().filter(|(key, _)| may_choose(key));
+                self.uri = format!("glue:{:x}", md5::compute(format!("{:?}", settings.collect::<Vec<_>>())));
             }
             (CatalogKind::Hadoop, true, Some(warehouse)) => self.uri = warehouse.clone(),
             (CatalogKind::Glue, ..) => {

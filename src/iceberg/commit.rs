@@ -193,6 +193,13 @@ impl<'a> Commit<'a> {
                     is_in_doubt |= may_have_landed;
                     (cause, trouble)
                 }
+                // It may have lost to its own first copy, which is still on its way.
+                CommitOutcome::Conflicted(cause) if is_in_doubt => match self.settle(base, change).await {
+                    Some(now) if now.table.metadata.json != base.metadata.json => {
+                        return CommitOutcome::Conflicted(cause);
+                    }
+                    _ => break cause,
+                },
                 CommitOutcome::NotSent(cause) => break cause,
                 CommitOutcome::Rejected(cause) if is_in_doubt && cause.kind != Kind::BadValue => break cause,
                 outcome => {

@@ -40,10 +40,16 @@ async fn locate(source: &Source, entry: Entry, is_large: bool) -> Result<Located
     let mut is_hidden = false;
     let json = match (&source.catalog, &pointer) {
         // A catalog that fails hides where a healthy table writes. It has no pointer to fall back on.
-        (Catalog::Rest(rest), _) => rest.peek(&entry.name).await.context(|| entry.name.to_string())?.map(|table| {
-            pointer = table.metadata_location;
-            table.metadata
-        }),
+        (Catalog::Rest(rest), _) => match rest.peek(&entry.name).await {
+            Err(error) if error.kind == Kind::Denied => {
+                is_hidden = true;
+                None
+            }
+            table => table.context(|| entry.name.to_string())?.map(|table| {
+                pointer = table.metadata_location;
+                table.metadata
+            }),
+        },
         (Catalog::Metastore(_), Some(path)) if !is_unread => {
             match metadata_file::read_json(&source.storage, path).await {
                 // A store that fails now hides where a healthy table writes. A broken table writes nowhere.

@@ -35,10 +35,7 @@ impl Action {
 
     /// Adds the name of the permission to a store's refusal.
     pub fn explain(self, place: &Location, error: Error) -> Error {
-        match self
-            .permission(place)
-            .filter(|_| error.kind == Kind::StoreDenied || error.message.contains("AccessDenied"))
-        {
+        match self.permission(place).filter(|_| error.kind == Kind::StoreDenied) {
             Some(permission) => error.within(format!("the permission {permission} is missing")),
             None => error,
         }

@@ -10,6 +10,7 @@ use tokio::sync::Mutex;
 use super::Table;
 use crate::catalog::{Source, Sources, TableLocation};
 use crate::cleanup::{FileKind, LiveFiles};
+use crate::config::CatalogKind;
 use crate::error::{Kind, Result, err};
 use crate::iceberg::LoadedTable;
 use crate::iceberg::locations::{Locations, table_locations};
@@ -73,7 +74,9 @@ async fn load(source: &Arc<Source>, other: &TableLocation, near: &Table) -> Resu
 
 fn is_entry_of(table: &Table, source: &Source, entry: &TableLocation) -> bool {
     let own = &table.source.config;
-    source.config.uri == own.uri && entry.catalog == own.catalog && entry.name == table.name
+    // A SQL database holds several catalogs by name, and a REST server by warehouse. The others have one each.
+    let has_one_catalog = !matches!(own.kind, CatalogKind::Sql | CatalogKind::Rest);
+    source.config.uri == own.uri && (has_one_catalog || entry.catalog == own.catalog) && entry.name == table.name
 }
 
 /// Whether what cannot be seen of `source` is likely to matter to `table`.

@@ -320,12 +320,10 @@ impl RestCatalog {
         self.is_nessie.load(Ordering::Relaxed)
     }
 
-    /// Loads a table without asking for its keys. None if it is gone, or not ours to see, or no Iceberg table.
+    /// Loads a table without asking for its keys. None if it is gone, or no Iceberg table.
     pub async fn peek(&self, name: &TableName) -> Result<Option<RestTable>> {
         match self.fetch(name, Keys::Unwanted).await {
-            Err(error) if matches!(error.kind, Kind::NoTable | Kind::NoFile | Kind::Denied | Kind::BadValue) => {
-                Ok(None)
-            }
+            Err(error) if matches!(error.kind, Kind::NoTable | Kind::NoFile | Kind::BadValue) => Ok(None),
             Err(error) => Err(error),
             Ok(LoadResult { metadata, metadata_location, .. }) => {
                 Ok(Some(RestTable { metadata, metadata_location, storage: self.service().await?.storage.clone() }))
