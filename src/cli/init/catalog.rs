@@ -29,8 +29,9 @@ impl Catalog {
     }
 
     pub fn set(&mut self, key: &str, value: &str) {
-        // Only the names of headers, tags and HDFS name services keep their case.
-        let is_named = key.starts_with("header.") || key.starts_with("dfs.") || key.contains(".tags.");
+        // Only the names of headers, tags, HDFS name services and JDBC settings keep their case.
+        let is_named =
+            ["header.", "dfs.", "jdbc."].iter().any(|start| key.starts_with(start)) || key.contains(".tags.");
         let key = if is_named { key.to_owned() } else { key.to_lowercase() };
         let is_switch = value.eq_ignore_ascii_case("true") || value.eq_ignore_ascii_case("false");
         self.settings.insert(key, if is_switch { value.to_lowercase() } else { value.to_owned() });
@@ -86,7 +87,8 @@ impl Catalog {
             if is_tuning(key) || key.eq_ignore_ascii_case("header.x-iceberg-access-delegation") {
                 continue;
             }
-            if check_property(key, value).is_ok() && !asks_for_kerberos(key, value) {
+            let fits_type = kind == "sql" || !key.starts_with("jdbc.");
+            if fits_type && check_property(key, value).is_ok() && !asks_for_kerberos(key, value) {
                 properties.insert(key.clone(), toml::Value::String(variables.hide(name, key, value)));
             } else {
                 self.left_out.push(key.clone());

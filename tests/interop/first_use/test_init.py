@@ -406,7 +406,7 @@ def test_the_config_of_each_kind_of_catalog_loads(init, tmp_path):
         catalogs = {
             "hive": {"uri": f"thrift://{address}", "hadoop.hive.metastore.sasl.enabled": "true"},
             "glue": {"glue.endpoint": f"http://{address}", "glue.region": "eu-west-1", "uri": "unused"},
-            "rest": {"uri": f"http://{address}", "token": SECRET, "default-namespace": "sales"},
+            "rest": {"uri": f"http://{address}", "token": SECRET, "lock.table": "x", "jdbc.user": "ann"},
             "nessie": {"uri": f"http://{address}/api/v2", "ref": "etl"},
             "jdbc": {"uri": f"jdbc:postgresql://{address}/x", "jdbc.password": SECRET},
         }

@@ -30,7 +30,7 @@ def names(result):
 
 @pytest.fixture(scope="module")
 def estate(tmp_path_factory):
-    """The embedded lake, `prod`, and `archive`, which is read-only and must not change."""
+    """The embedded lake, the default catalog `prod`, and the read-only `archive`, which must not change."""
     lakes = {name: Lake(tmp_path_factory.mktemp(name), name) for name in ("lake", "prod", "archive")}
     for name in IN_LAKE | IN_PROD:
         catalog, _, table = name.partition(".")
@@ -53,23 +53,20 @@ def estate(tmp_path_factory):
         (maintain("prod"), IN_PROD),
         ("CALL system.maintain(target => 'PROD')", IN_PROD),
         (maintain("prod.sales"), {"prod.sales.orders", "prod.sales.returns"}),
-        (maintain("web"), {"lake.web.events"}),
+        (maintain("app"), {"prod.app.events"}),
         (maintain("prod.sales.orders"), {"prod.sales.orders"}),
-        (maintain("web.events"), {"lake.web.events"}),
+        (maintain("app.events"), {"prod.app.events"}),
+        (maintain("lake.web"), {"lake.web.events"}),
         (maintain("prod.sales.ord*"), {"prod.sales.orders"}),
         (maintain("prod.*.events"), {"prod.app.events"}),
         (maintain("prod.sal*"), {"prod.sales.orders", "prod.sales.returns"}),
-        (maintain("*.*.events"), {"lake.web.events", "prod.app.events"}),
+        (maintain("*.events"), {"lake.web.events", "prod.app.events"}),
     ],
 )
 def test_a_target_picks_its_tables(estate, call, tables):
     result = estate.sql(call)
     assert names(result) == sorted(tables)
     assert {row["status"] for row in result} == {0}
-
-
-def test_a_glob_for_the_schema_finds_the_table(estate):
-    assert "lake.web.events" in names(estate.sql(maintain("*.events")))
 
 
 @pytest.mark.parametrize("target", ["prdo", "prod.slaes", "prod.sales.order", "prod.sales.x*", "prod.empty"])
@@ -148,7 +145,7 @@ def test_each_table_keeps_what_its_own_policy_retains(lake, server):
     assert [stray.exists() for stray in strays] == [True, False]
 
 
-def test_equality_deletes_swap_only_where_the_policy_has_a_small_resource_group(lake, server):
+def test_equality_deletes_spill_only_where_the_policy_has_a_small_resource_group(lake, server):
     for name in ("sales.cramped", "sales.roomy"):
         table = fragmented(lake, name)
         commit_deletes(table, [equality_deletes(table, pa.table({"id": range(10, 200_000)}))])
@@ -160,7 +157,7 @@ def test_equality_deletes_swap_only_where_the_policy_has_a_small_resource_group(
     result = server.sql(maintain("sales", ", operations => 'compact'"))
 
     assert statuses(result) == {"sales.cramped": 0, "sales.roomy": 0}
-    assert [entry["table"] for entry in history(server) if "Swapping: yes" in entry["details"]] == ["cramped"]
+    assert [row["table"] for row in result if "spilled" in row["details"]] == ["cramped"]
 
 
 def test_a_table_whose_policy_is_disabled_is_maintained_only_when_it_is_named(lake, server):

@@ -30,7 +30,7 @@ NESTED = pa.schema(
 )
 # Row groups of the larger size are copied without decoding, where the properties allow it.
 SIZES = pytest.mark.parametrize("size", [100, 100_000], ids=["small_files", "files_fit_to_copy"])
-DELETED_ROWS = 8000
+DELETED_ROWS = 10_000
 
 
 @pytest.fixture(scope="module")
@@ -145,20 +145,20 @@ def codec(path):
     return pq.read_metadata(path).row_group(0).column(1).compression
 
 
-def position_pages(path, *kinds):
-    return [page for page in pages(path)["pos"] if page.kind in kinds]
+def position_pages(path):
+    return [page for page in pages(path)["pos"] if page.kind != DICTIONARY]
 
 
 # Each setting: a value, another that it must beat, and how a file shows the first.
 SETTINGS = {
     "compression-codec": ("gzip", "snappy", lambda path: codec(path) == "GZIP"),
     "row-group-size-bytes": ("4096", "99999999", lambda path: pq.read_metadata(path).num_row_groups > 1),
-    "page-size-bytes": ("1024", "99999999", lambda path: len(position_pages(path, V1)) > 2),
-    "page-row-limit": ("2048", "99999", lambda path: max(p.values for p in position_pages(path, V1)) <= 2048),
+    "page-size-bytes": ("1024", "99999999", lambda path: len(position_pages(path)) > 2),
+    "page-row-limit": ("2048", "99999", lambda path: max(p.values for p in position_pages(path)) <= 2048),
     "dict-size-bytes": (
-        "1024",
+        "16",
         "99999999",
-        lambda path: sum(page.values for page in position_pages(path, DICTIONARY)) < DELETED_ROWS / 2,
+        lambda path: sum(page.uncompressed_bytes for page in pages(path)["file_path"]) > DELETED_ROWS,
     ),
     "page-version": ("v2", "v1", lambda path: versions(path) == {V2}),
 }
