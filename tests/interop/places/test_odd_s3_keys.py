@@ -97,11 +97,12 @@ def test_a_table_whose_double_slash_is_only_in_its_metadata_stays_readable_by_ha
     assert keys() == {re.sub("/+", "/", key) for key in needed_keys(orders.table)}
 
 
+@pytest.mark.parametrize("other", ["orders///b c+%.parquet", "orders/data/a.parquet"], ids=["odd", "twin"])
 def test_an_orphan_with_a_double_slash_is_removed_and_restored_under_its_own_key(
-    server, catalog_with, bucket, put, keys
+    server, catalog_with, bucket, put, keys, other
 ):
     table = create(catalog_with(LiteralFileIO), "sales", "orders", location=f"s3://{bucket}/orders")
-    orphans = {"orders/data//a.parquet", "orders/data/a.parquet", "orders///b c+%.parquet"}
+    orphans = {"orders/data//a.parquet", other}
     for key in orphans:
         put(key)
 

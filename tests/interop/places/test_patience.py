@@ -144,15 +144,15 @@ def test_a_commit_that_lands_late_after_a_503_does_not_land_twice(waiting, order
 def test_patience_ends_after_retry_seconds_and_is_not_spent_again_until_the_host_has_answered(
     waiting, orders, proxies, place, reply, sqlstate
 ):
-    server = waiting(3)
+    server = waiting(4)
     server.sql(f"SELECT * FROM {CATALOG}.sales.orders")
     proxies[place].hook = lambda *_: reply
 
-    with taking(at_least=2, at_most=3 + AT_ONCE_SECONDS):
+    with taking(at_least=3, at_most=4 + AT_ONCE_SECONDS):
         error = error_of(server, OPTIMIZE)
     assert error.sqlstate == sqlstate and "503" in str(error)
 
-    with taking(at_most=2):
+    with taking(at_most=3):
         assert error_of(server, OPTIMIZE).sqlstate == sqlstate
 
     proxies[place].hook = pass_through

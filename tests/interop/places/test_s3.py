@@ -23,7 +23,8 @@ from places.s3 import is_bulk_delete, s3_error
 
 # Three such files make one that needs two parts of 16 MiB.
 LARGE_FILE_BYTES = 6 << 20
-MAX_ATTEMPTS = 6
+# The first, three quick retries, and what fits in the second for which the tests' servers are patient.
+ATTEMPTS = range(4, 8)
 
 
 @pytest.fixture
@@ -200,7 +201,7 @@ def test_retries_are_bounded_and_then_nothing_is_deleted(server, s3_catalog, s3_
     assert_failed(maintain(server), "compact failed", str(status))
 
     attempts = Counter(request.target for request in s3_proxy.requests if is_affected(request))
-    assert max(attempts.values()) == MAX_ATTEMPTS
+    assert max(attempts.values()) in ATTEMPTS
     orders.assert_nothing_deleted()
 
 

@@ -19,9 +19,14 @@ RUN_POLICIES = "CALL system.set_optimization(true)", "CALL system.run_policies()
 
 
 @pytest.fixture
-def config(configure, fabric):
+def retry_seconds():
+    return 90
+
+
+@pytest.fixture
+def config(configure, fabric, retry_seconds):
     fabric.shortcuts = [*FILLER, LISTED]
-    return "policy_seconds = 0\n" + configure() + fabric.config
+    return f"policy_seconds = 0\nretry_seconds = {retry_seconds}\n" + configure() + fabric.config
 
 
 @pytest.fixture
@@ -96,16 +101,18 @@ def test_with_a_rejected_token_nothing_is_maintained_but_queries_work(server, fa
     assert server.sql(f"SELECT count(*) AS n FROM {CONTROL}") == [{"n": 30}]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("retry_seconds", [1])
 def test_a_list_that_breaks_off_stops_all_maintenance_until_it_can_be_read(lake, server, fabric, table):
     owned = neglected(lake, "web.vdb_cache_clicks")
     faults = {
         "expired token": [error(401, "TokenExpired")],
-        "server error": [error(500, "UnknownError")],
-        "no reply": [None] * 2,
+        "server error": [error(500, "UnknownError")] * 4,
+        "no reply": [None] * 100,
         "not JSON": [Response(200, b"<html>Sign in</html>")],
         "no value": [Response.of_json({})],
         "no path": [Response.of_json({"value": [{"name": "orders"}]})],
-        "throttled five times": [throttled(0)] * 5,
+        "throttled to the end": [throttled(0)] * 100,
         "throttled for an hour": [throttled(3600)],
         "the same token again": [fabric.page(0)],
     }
