@@ -68,7 +68,7 @@ impl Source {
         let storage = Storage::new(network.clone(), config.properties.clone());
         let catalog = match config.kind {
             CatalogKind::Rest => Catalog::Rest(Arc::new(RestCatalog::new(&config, &network)?)),
-            CatalogKind::Sql => Catalog::Metastore(Box::new(SqlCatalog::new(&config)?)),
+            CatalogKind::Sql => Catalog::Metastore(Box::new(SqlCatalog::new(&config, patience)?)),
             CatalogKind::Hive => Catalog::Metastore(Box::new(HiveCatalog::new(&config, &network.patience)?)),
             CatalogKind::Glue => Catalog::Metastore(Box::new(GlueCatalog::new(&config, &network)?)),
             CatalogKind::Hadoop => Catalog::Metastore(Box::new(HadoopCatalog::new(&config, &storage)?)),

@@ -2,6 +2,8 @@
 //!
 //! A row points at a table's metadata file, and a commit is one compare-and-swap on that row.
 
+use std::time::{Duration, Instant};
+
 use async_trait::async_trait;
 use sqlx::any::AnyRow;
 use sqlx::{AnyPool, Row};
@@ -13,6 +15,7 @@ use crate::config::SourceConfig;
 use crate::error::{Context, Error, Result, err};
 use crate::job::Job;
 use crate::state::database::{self, BRIEF_LOCK_WAIT, Database};
+use crate::storage::Trouble;
 
 const CREATE_TABLES: [&str; 2] = [
     "CREATE TABLE IF NOT EXISTS iceberg_tables (catalog_name VARCHAR(255) NOT NULL, \
@@ -23,6 +26,7 @@ const CREATE_TABLES: [&str; 2] = [
      namespace VARCHAR(255) NOT NULL, property_key VARCHAR(255) NOT NULL, property_value VARCHAR(1000), \
      PRIMARY KEY (catalog_name, namespace, property_key))",
 ];
+const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 const LOCK_TRIES: usize = 4;
 const THIS_TABLE: &str = "catalog_name = $1 AND table_namespace = $2 AND table_name = $3";
 
@@ -32,6 +36,7 @@ pub struct SqlCatalog {
 
     /// Whether a database without the catalog's tables gets them.
     sets_up: bool,
+    patience: Duration,
     database: OnceCell<Database>,
 }
 
@@ -39,6 +44,8 @@ pub struct SqlCatalog {
 fn database_uri(config: &SourceConfig) -> Result<String> {
     let Some(uri) = config.uri.strip_prefix("jdbc:") else { return Ok(config.uri.clone()) };
     if let Some(file) = uri.strip_prefix("sqlite:") {
+        // What follows tunes Java's driver.
+        let file = file.split('?').next().unwrap_or_default();
         return Ok(format!("sqlite://{}", file.strip_prefix("file://").or(file.strip_prefix("file:")).unwrap_or(file)));
     }
     let url = Url::parse(uri).ok().filter(|url| url.scheme() == "postgresql" && url.has_host());
@@ -63,10 +70,16 @@ fn database_uri(config: &SourceConfig) -> Result<String> {
 }
 
 impl SqlCatalog {
-    pub fn new(config: &SourceConfig) -> Result<Self> {
+    pub fn new(config: &SourceConfig, patience: Duration) -> Result<Self> {
         // Only a database that may be created is ours to set up. Elsewhere, missing tables mean a wrong URI.
         let sets_up = config.uri.starts_with("sqlite:") && config.uri.contains("mode=rwc");
-        Ok(Self { name: config.catalog.clone(), uri: database_uri(config)?, sets_up, database: OnceCell::new() })
+        Ok(Self {
+            name: config.catalog.clone(),
+            uri: database_uri(config)?,
+            sets_up,
+            patience,
+            database: OnceCell::new(),
+        })
     }
 
     /// The older layout has no `iceberg_type`, and no views.
@@ -113,12 +126,27 @@ impl SqlCatalog {
         Err(locked())
     }
 
-    /// Unprepared, since another engine may add `iceberg_type` to the table at any time.
+    /// Unprepared, since another engine may add `iceberg_type` to the table at any time. It waits for a database that has
+    /// answered before and is now down.
     async fn rows(&self, condition: &str, values: Vec<String>) -> Result<Vec<Entry>> {
         let text = format!("SELECT * FROM iceberg_tables WHERE {condition}");
-        let query = values.into_iter().fold(sqlx::query(&text).persistent(false), |query, value| query.bind(value));
-        let rows = query.fetch_all(self.pool().await?).await.context(|| "cannot read the catalog's database")?;
-        rows.iter().map(|row| self.entry_of(row)).collect()
+        let pool = self.pool().await?;
+        let started = Instant::now();
+        loop {
+            let query = values.iter().fold(sqlx::query(&text).persistent(false), |query, value| query.bind(value));
+            match query.fetch_all(pool).await {
+                Err(error) if database::is_down(&error) && started.elapsed() + RECONNECT_PAUSE < self.patience => {
+                    tokio::time::sleep(RECONNECT_PAUSE).await;
+                }
+                rows => {
+                    return rows
+                        .context(|| "cannot read the catalog's database")?
+                        .iter()
+                        .map(|row| self.entry_of(row))
+                        .collect();
+                }
+            }
+        }
     }
 }
 
@@ -180,6 +208,9 @@ impl Metastore for SqlCatalog {
         };
         let not_made = |error: sqlx::Error| match database::is_locked(&error) {
             true => CommitOutcome::NotSent(locked()),
+            false if database::is_down(&error) => {
+                CommitOutcome::Deferred { cause: error.into(), trouble: Trouble::Unreachable, may_have_landed: false }
+            }
             false => CommitOutcome::NotSent(error.into()),
         };
         let text = format!(

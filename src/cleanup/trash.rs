@@ -144,7 +144,7 @@ pub(super) async fn restorable(table: &impl LiveFiles, files: Vec<Trashed>) -> R
     let own = &own;
     let check = |file: Trashed| async move {
         let is_own = anywhere || own.iter().any(|folder| folder.contains(&file.path));
-        Ok((is_own && !table.storage().exists(&file.path).await?).then_some(file))
+        Ok((is_own && !table.storage().is_taken(&file.path).await?).then_some(file))
     };
     let free: Result<Vec<_>> = stream::iter(files).map(check).buffered(READS_AT_ONCE).boxed().try_collect().await;
     Ok(free?.into_iter().flatten().collect())

@@ -64,8 +64,8 @@ async fn scope_of(call: &Call, target: &str) -> Result<Scope> {
     if let Some(found) = source.find_schema(&schema).await? {
         return Ok(Scope::Schema(source.clone(), TableName::new(&found, "").namespace));
     }
-    match call.names.table(&parts).await {
-        Ok(table) => Ok(Scope::Table(table.source, table.name)),
+    match call.names.table_to_change(&parts).await {
+        Ok(table) => table.check_not_shortcut().map(|()| Scope::Table(table.source, table.name)),
         Err(error) if error.kind == Kind::NoTable => {
             let error = Error { message: format!("target: there is no catalog, schema or table {target}"), ..error };
             Err(if parts.len() > 2 { error } else { error.suggest(&schema, source.schemas().await?) })
@@ -74,6 +74,7 @@ async fn scope_of(call: &Call, target: &str) -> Result<Scope> {
         // It is there and does not load, which its row will say.
         Err(_) => {
             let (source, name) = call.names.place(&parts);
+            source.list_shortcuts().await?;
             Ok(Scope::Table(source.clone(), name))
         }
     }
@@ -101,10 +102,7 @@ async fn items_of(call: &Call, scope: Scope) -> Result<Vec<Item>> {
         source.check_writable()?;
     }
     match scope {
-        Scope::Table(source, name) => {
-            source.list_shortcuts().await?;
-            Ok(vec![Item::Table { source, name, is_named: true }])
-        }
+        Scope::Table(source, name) => Ok(vec![Item::Table { source, name, is_named: true }]),
         Scope::Schema(source, levels) => {
             let is_inside = |name: &TableName| TableName::new(&name.schema(), "").namespace.starts_with(&levels);
             Ok(items_in(&source, is_inside).await)

@@ -30,6 +30,16 @@ pub fn is_locked(error: &sqlx::Error) -> bool {
     code.is_some_and(|code| matches!(&*code, "55P03" | "5" | "261" | "517" | "773"))
 }
 
+/// Whether the server is out of reach, stopping or starting.
+pub fn is_down(error: &sqlx::Error) -> bool {
+    let code = error.as_database_error().and_then(|error| error.code());
+    // A load balancer with no server behind it closes the connection, and the library takes that for a bad reply.
+    let was_closed = matches!(error, sqlx::Error::Protocol(why) if why.contains("SSLRequest"));
+    was_closed
+        || matches!(error, sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut)
+        || code.is_some_and(|code| code.starts_with("57P"))
+}
+
 fn sqlite_pool(options: AnyPoolOptions, uri: &str, wait: Duration) -> Result<AnyPool> {
     let options = options.after_connect(move |connection, _| {
         Box::pin(async move {

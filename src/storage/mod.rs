@@ -161,6 +161,14 @@ impl Storage {
         Ok(self.size_of(location).await?.is_some())
     }
 
+    /// Whether a file has this very key, and not just one that differs in empty segments.
+    pub async fn is_taken(&self, location: &Location) -> Result<bool> {
+        match location.odd_key() {
+            Some(_) => Ok(self.find(location).await?.1 == object_path(location)?),
+            None => self.exists(location).await,
+        }
+    }
+
     /// None if there is no such file.
     pub async fn size_of(&self, location: &Location) -> Result<Option<u64>> {
         let (store, path) = self.find(location).await?;

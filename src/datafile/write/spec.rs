@@ -23,6 +23,8 @@ pub struct OutputSpec {
     pub row_group_rows: u64,
     /// Writers overshoot the table's row group size a little, and a copy of such a row group is still good.
     pub copied_row_group_bytes: u64,
+    /// A footer does not tell the version of its pages for sure, so only then is a row group copied.
+    pub takes_any_page_version: bool,
     pub factory: ArrowRowGroupWriterFactory,
 }
 
@@ -50,6 +52,7 @@ impl OutputSpec {
             row_group_bytes: row_group.bytes.min(MAX_ROW_GROUP_BYTES),
             copied_row_group_bytes: row_group.bytes.saturating_add(row_group.bytes / 4),
             row_group_rows: row_group.rows,
+            takes_any_page_version: true,
             columns,
             descriptor,
             properties,

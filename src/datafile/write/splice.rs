@@ -11,7 +11,6 @@ use parquet::bloom_filter::Sbbf;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
-use parquet::file::properties::WriterVersion;
 use parquet::schema::types::{ColumnDescPtr, Type};
 
 use super::output::{Chunk, RowGroup};
@@ -32,8 +31,7 @@ pub fn fits(output_spec: &OutputSpec, slice: &RowGroupSlice) -> bool {
             && (output_spec.properties.dictionary_enabled(column.path()) || !has_dictionary(chunk))
             && (!bloom || chunk.bloom_filter_length().is_some())
     };
-    // A footer does not always tell the version of its pages, so a table that asks for v2 gets new ones.
-    output_spec.properties.writer_version() == WriterVersion::PARQUET_1_0
+    output_spec.takes_any_page_version
         && is_large(slice.row_count(), slice.size_bytes())
         && slice.live_rows() == slice.row_count()
         && same_fields(slice.file.footer.file_schema.descriptor.root_schema(), output_spec.descriptor.root_schema())
