@@ -122,7 +122,7 @@ def test_a_comment_that_glue_cannot_hold_stays_in_the_metadata(server, catalog, 
     assert table.location() == f"file://{tmp_path}/its-own/orders"
 
 
-def test_a_commit_changes_no_field_of_the_entry_but_the_pointers(server, glue, table):
+def test_a_commit_moves_the_pointers_and_keeps_every_other_field_of_the_entry(server, glue, table):
     entry = table_input(glue)
     storage = entry["StorageDescriptor"]
     storage["Columns"][0] |= {"Comment": "written in the console"}
@@ -158,6 +158,8 @@ def test_a_commit_changes_no_field_of_the_entry_but_the_pointers(server, glue, t
     pointers = {
         "previous_metadata_location": before["Parameters"]["metadata_location"],
         "metadata_location": table.refresh().metadata_location,
+        # By this a listing shows two entries of one table.
+        "uuid": str(table.metadata.table_uuid),
     }
     assert table_input(glue) == before | {"Parameters": before["Parameters"] | pointers}
     assert rows(table) == ONE_ROW

@@ -251,7 +251,8 @@ def _folded(fields: Json) -> Json:
 
 def _faults(value: Any, shape: Any, path: str) -> Iterator[str]:
     """botocore's own validator leaves out upper limits and patterns."""
-    if not isinstance(value, JSON_TYPES.get(shape.type_name, object)):
+    has_its_type = isinstance(value, JSON_TYPES.get(shape.type_name, object))
+    if not has_its_type:
         yield f"{path} is no {shape.type_name}"
         return
     size = len(value) if isinstance(value, str | list | dict) else value
