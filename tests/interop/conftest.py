@@ -119,8 +119,8 @@ def hive2() -> Iterator[Hive2]:
 
 
 @pytest.fixture(scope="session")
-def hive4() -> Iterator[Hive4]:
-    with Hive4() as service:
+def hive4(postgres: Postgres) -> Iterator[Hive4]:
+    with Hive4(postgres) as service:
         yield service
 
 

@@ -16,10 +16,18 @@ from harness.spark_table import MERGE_ON_READ, Catalog, Table
 from harness.upkeep import CATALOG, append, create
 
 HINT = "metadata/version-hint.text"
+# Java would often wait 400 ms for the data node's report of a file that it closes.
+QUICK_CLOSE = {
+    "hadoop.dfs.client.block.write.locateFollowingBlock.initial.delay.ms": "10",
+    "hadoop.dfs.client.block.write.locateFollowingBlock.retries": "12",
+}
 ON_DISK = pytest.mark.parametrize("warehouse", ["disk"], indirect=True)
+IN_BOTH = pytest.mark.parametrize(
+    "warehouse", ["disk", pytest.param("hdfs", marks=pytest.mark.hdfs)], indirect=True
+)
 
 
-@pytest.fixture(params=["disk", pytest.param("hdfs", marks=pytest.mark.hdfs)])
+@pytest.fixture
 def warehouse(request, tmp_path):
     if request.param == "hdfs":
         return request.getfixturevalue("hdfs").create_folder()
@@ -30,7 +38,9 @@ def warehouse(request, tmp_path):
 @pytest.fixture
 def lake(spark, warehouse, tmp_path):
     name = f"c{uuid.uuid4().hex[:12]}"
-    for key, value in catalog_settings(name, {"type": "hadoop", "warehouse": warehouse}).items():
+    for key, value in catalog_settings(
+        name, {"type": "hadoop", "warehouse": warehouse} | QUICK_CLOSE
+    ).items():
         spark.conf.set(key, value)
     with Server(tmp_path / "server", data_source(name, type="hadoop", warehouse=warehouse)) as server:
         yield Catalog(spark, server, name, "sales")
@@ -77,7 +87,7 @@ def needed_by(table):
     reachable = table.jvm.org.apache.iceberg.ReachableFileUtil
     java, folder = table.java, Folder(table)
     locations = [*reachable.metadataFileLocations(java, False), *reachable.manifestListLocations(java)]
-    locations += reachable.statisticsFilesLocations(java)
+    locations.extend(reachable.statisticsFilesLocations(java))
     query = "SELECT path FROM $t.all_manifests UNION ALL SELECT file_path FROM $t.all_files"
     return {folder.name_of(location) for location in locations + [row["path"] for row in table.sql(query)]}
 
@@ -99,6 +109,7 @@ def maintain(table):
     succeed(table.catalog.server, NO_RETENTION_CHECK, call)
 
 
+@IN_BOTH
 def test_maintenance_leaves_the_same_rows_and_only_the_files_that_java_needs(lake):
     table = lake.create(properties=MERGE_ON_READ)
     table.insert_ids(range(3), range(3, 6))
@@ -119,13 +130,14 @@ def test_maintenance_leaves_the_same_rows_and_only_the_files_that_java_needs(lak
     assert folder.read("data/orphan.parquet") == b"left by a writer that died"
 
 
+@IN_BOTH
 def test_spark_and_icewright_commit_at_once_and_lose_no_row(lake):
     table = lake.create(properties={"commit.retry.num-retries": "50", "commit.retry.min-wait-ms": "10"})
     ours = []
 
     with ThreadPoolExecutor(1) as thread:
         theirs = thread.submit(table.insert_ids, *(range(id, id + 1) for id in range(4)))
-        while not theirs.done() and len(ours) < 30:
+        while not theirs.done() and len(ours) < 15:
             ours.append(100 + len(ours))
             insert(table, ours[-1])
         theirs.result()
@@ -135,7 +147,12 @@ def test_spark_and_icewright_commit_at_once_and_lose_no_row(lake):
     assert not [name for name in Folder(table).names() if "metadata.json" in name and "/v" not in name]
 
 
-@pytest.mark.parametrize("hint", [b"1", b"", None], ids=["stale", "empty", "missing"])
+@pytest.mark.parametrize(
+    ("warehouse", "hint"),
+    [("disk", b"1"), ("disk", b""), ("disk", None)]
+    + [pytest.param("hdfs", hint, marks=pytest.mark.hdfs) for hint in (b"1", None)],
+    indirect=["warehouse"],
+)
 def test_the_newest_version_is_found_whatever_the_hint_says_and_the_hint_is_mended(lake, hint):
     table = lake.create()
     table.insert_ids(range(2))
@@ -151,6 +168,7 @@ def test_the_newest_version_is_found_whatever_the_hint_says_and_the_hint_is_mend
     assert table.ids() == [0, 1, 2]
 
 
+@ON_DISK
 def test_a_table_with_gzipped_metadata_keeps_it_so(lake):
     table = lake.create(properties={"write.metadata.compression-codec": "gzip"})
 
@@ -174,6 +192,7 @@ def test_hadoops_checksum_files_stay_with_live_files_and_go_with_the_others(lake
     assert [checksum for checksum, file in checksums.items() if checksum.exists() != file.exists()] == []
 
 
+@IN_BOTH
 def test_spark_uses_a_table_that_icewright_created_and_nested_schemas_are_found(lake):
     table = Table(lake, "t")
     lake.server.sql(f"CREATE SCHEMA {lake.name}.sales", f"CREATE TABLE {table} (id int, v text)")

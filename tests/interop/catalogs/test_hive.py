@@ -133,6 +133,10 @@ def test_maintenance_keeps_what_pyiceberg_commits_meanwhile(hive, catalog, proxy
     assert_succeeded(maintain(server))
 
     assert len(orders.rows) == 7
+    orders.assert_rows_intact()
+    assert len(data_files(orders.table)) == 3
+    # The manifest list of the attempt that lost is an orphan, and only now old enough.
+    assert_succeeded(maintain(server))
     orders.assert_maintained()
     assert hive.locks() == []
     orders.append(101)

@@ -1,10 +1,11 @@
-"""Hive Metastore 2.3 and 4.0, on Derby in memory, and clients that work on both."""
+"""Hive Metastore 2.3 and 4.0, and clients that work on both."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import psycopg
 import pyspark
 from hive_metastore import ttypes
 from hive_metastore.ThriftHiveMetastore import Client
@@ -13,8 +14,8 @@ from pyiceberg.typedef import EMPTY_DICT, Identifier, Properties
 from thrift.protocol.TBinaryProtocol import TBinaryProtocolAccelerated
 
 from harness.jvm import JavaService
-from harness.services import free_port, is_listening
-from harness.tools import installed
+from harness.services import Postgres, free_port, is_listening
+from harness.tools import installed, jar
 
 ALTER = "alter_table_with_environment_context"
 
@@ -103,7 +104,7 @@ class Metastore(JavaService):
 
 
 class Hive2(Metastore):
-    """The version that Spark ships. At `sasl_uri` it demands SASL, as it would with Kerberos."""
+    """The version that Spark ships, on Derby. At `sasl_uri` it demands SASL, as it would with Kerberos."""
 
     def _start(self) -> None:
         sasl_port = free_port()
@@ -121,10 +122,22 @@ class Hive2(Metastore):
 
 
 class Hive4(Metastore):
+    """On PostgreSQL: on Derby, this version deadlocks when two clients work with locks at once."""
+
+    def __init__(self, postgres: Postgres) -> None:
+        super().__init__()
+        self._postgres = postgres
+
     def _start(self) -> None:
         home, package = installed("hive4"), "org.apache.hadoop.hive.metastore"
+        database = self._postgres.create_database()
+        with psycopg.connect(database) as connection:
+            connection.execute((home / "schema.sql").read_bytes())
         settings = {
-            "javax.jdo.option.ConnectionURL": f"jdbc:derby:memory:metastore;createFrom={home}/database",
+            "javax.jdo.option.ConnectionDriverName": "org.postgresql.Driver",
+            "javax.jdo.option.ConnectionURL": f"jdbc:postgresql://{database.partition('@')[2]}",
+            "javax.jdo.option.ConnectionUserName": Postgres.USER,
+            "javax.jdo.option.ConnectionPassword": Postgres.PASSWORD,
             "metastore.thrift.bind.host": "127.0.0.1",
             "metastore.thrift.port": self.port,
             "metastore.warehouse.dir": f"file://{self._folder}/warehouse",
@@ -132,4 +145,5 @@ class Hive4(Metastore):
             "metastore.task.threads.always": f"{package}.events.EventCleanerTask",
             "metastore.expression.proxy": f"{package}.DefaultPartitionExpressionProxy",
         }
-        self._spawn_java(settings, ["--class-path", f"{home}/*", f"{package}.HiveMetaStore"])
+        classpath = f"{home}/*:{jar('postgresql')}"
+        self._spawn_java(settings, ["--class-path", classpath, f"{package}.HiveMetaStore"])
