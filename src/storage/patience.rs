@@ -95,6 +95,10 @@ impl Retries {
         self.patience.hosts.lock().insert(self.host.clone(), Host { has_answered: true, outage: None });
     }
 
+    pub fn has_ever_answered(&self) -> bool {
+        self.patience.hosts.lock().get(&self.host).is_some_and(|host| host.has_answered)
+    }
+
     /// How long to wait before the next attempt; none if there should be none.
     pub fn pause_after(&mut self, trouble: Trouble) -> Option<Duration> {
         let now = Instant::now();

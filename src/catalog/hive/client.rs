@@ -125,10 +125,7 @@ impl Client {
         const SET_UGI: Method = Method { name: "set_ugi", throws: &[], resend: Resend::Always };
         if let Some((user, groups)) = self.identity.as_ref().and_then(|names| names.split_first()) {
             let arguments = Struct::of(user.as_str()).with(2, Value::texts(groups.iter().map(String::as_str)));
-            match round_trip(&mut connection, &SET_UGI, arguments).await {
-                Err(Failure::NoReply(error)) => return Err(Failure::NoConnection(error)),
-                reply => drop(reply??),
-            }
+            round_trip(&mut connection, &SET_UGI, arguments).await??;
         }
         Ok(connection)
     }
@@ -155,7 +152,9 @@ impl Client {
     pub async fn call(&self, method: &Method, arguments: Struct) -> Result<Struct> {
         let mut retries = self.patience.retries(&self.servers.concat());
         loop {
-            let error = match self.send(method, arguments.clone()).await {
+            let sent = self.send(method, arguments.clone()).await;
+            let has_hung_up = matches!(sent, Err(Failure::NoReply(_)));
+            let mut error = match sent {
                 Ok(reply) => {
                     retries.answered();
                     return reply;
@@ -165,6 +164,11 @@ impl Client {
                 Err(Failure::NoConnection(error) | Failure::NoReply(error)) => error,
             };
             if !retries.wait_out(Trouble::Unreachable).await {
+                // Newer servers hang up on a client that does not speak SASL, and say nothing.
+                if has_hung_up && !retries.has_ever_answered() {
+                    error.message +=
+                        ". It has never answered, so it may want Kerberos (SASL), which Icewright does not speak";
+                }
                 return Err(error);
             }
         }

@@ -241,8 +241,14 @@ impl RestCatalog {
         json["properties"]["format-version"] = json["format-version"].to_string().into();
         let schema = &json["schemas"][0];
         let spec = &json["partition-specs"][0];
-        let body =
-            json!({"name": name.name, "schema": schema, "partition-spec": spec, "properties": json["properties"]});
+        // The specification makes `stage-create` optional, and Nessie does not.
+        let body = json!({
+            "name": name.name,
+            "schema": schema,
+            "partition-spec": spec,
+            "properties": json["properties"],
+            "stage-create": false,
+        });
         self.add_table(name, "tables", body).await
     }
 
