@@ -309,17 +309,25 @@ def may_refuse(subject, name, is_schema):
     # The fixture's web server refuses a path with an escaped percent sign.
     if (subject.name, name) == ("rest", "50%25"):
         return True
+    # Nessie reads what follows `#` in a table's name as a commit or a time.
+    if subject.name == "nessie" and "#" in name and not is_schema:
+        return True
     return name in ("a/b", "..") and subject.name not in ("sql", "glue")
 
 
-@over_all()
+# On HDFS this takes most of a minute, and the names become folders just as on a local disk.
+@over_all(but=("hdfs",))
 @pytest.mark.parametrize("is_schema", [False, True], ids=["table", "schema"])
 def test_an_odd_name_works_or_is_refused_and_changes_nothing(subject, server, is_schema):
     server.sql(f"CREATE SCHEMA {CATALOG}.sales")
     made = {}
     for id, name in enumerate(ODD_NAMES):
+        # Apache's fixture would create such a schema, and then let no client list it.
+        if subject.name == "rest" and is_schema and name in ("50%25", "a/b"):
+            continue
         schema, table = (name, "t") if is_schema else ("sales", name)
-        files, full_name = subject.files(), f"{CATALOG}.{quoted(schema)}.{quoted(table)}"
+        full_name = f"{CATALOG}.{quoted(schema)}.{quoted(table)}"
+        files = subject.files() if may_refuse(subject, name, is_schema) else None
         try:
             if is_schema:
                 server.sql(f"CREATE SCHEMA {CATALOG}.{quoted(schema)}")
@@ -337,6 +345,9 @@ def test_an_odd_name_works_or_is_refused_and_changes_nothing(subject, server, is
 
     assert sorted((row["schema"], row["table"], row["status"]) for row in results) == sorted(
         (*name, 0) for name in made
-    )
+    ), results
     for (schema, table), id in made.items():
+        # PyIceberg cuts a location at `?`. In these catalogs the folder's name is not ours to choose.
+        if "?" in schema + table and subject.name in ("rest", "nessie", *FOLDERS):
+            continue
         assert ids(subject.catalog.load_table((*schema.split("."), table))) == [id]
