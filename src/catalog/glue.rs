@@ -262,7 +262,7 @@ impl Metastore for GlueCatalog {
     async fn create_schema(&self, levels: &[String]) -> Result<()> {
         let name = hive_table::new_database(levels)?;
         let mut database = json!({"Name": name});
-        if let Some(folder) = hive_table::new_database_folder(self.warehouse.as_deref(), &name)? {
+        if let Some(folder) = hive_table::new_database_folder(self.warehouse.as_deref(), &name) {
             database["LocationUri"] = folder.into();
         }
         match self.call("CreateDatabase", json!({"DatabaseInput": database})).await {
@@ -279,7 +279,7 @@ impl Metastore for GlueCatalog {
         let reply = self.call("GetDatabase", json!({"Name": schema})).await?;
         match reply["Database"]["LocationUri"].as_str().filter(|folder| !folder.is_empty()) {
             Some(folder) => Ok(Some(folder.to_owned())),
-            None => hive_table::new_database_folder(self.warehouse.as_deref(), schema),
+            None => Ok(hive_table::new_database_folder(self.warehouse.as_deref(), schema)),
         }
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Entry, EntryKind, TableName, Version};
 use crate::error::{Error, Result, err};
+use crate::storage::folder_name;
 
 pub const POINTER: &str = "metadata_location";
 const PREVIOUS_POINTER: &str = "previous_metadata_location";
@@ -79,11 +80,8 @@ pub fn new_database(levels: &[String]) -> Result<String> {
 }
 
 /// As Hive names it.
-pub fn new_database_folder(warehouse: Option<&str>, database: &str) -> Result<Option<String>> {
-    if database.contains('/') {
-        return Err(err!(BadValue, "a schema's name is also its folder's, so it cannot hold a slash"));
-    }
-    Ok(warehouse.map(|warehouse| format!("{}/{database}.db", warehouse.trim_end_matches('/'))))
+pub fn new_database_folder(warehouse: Option<&str>, database: &str) -> Option<String> {
+    Some(format!("{}/{}.db", warehouse?.trim_end_matches('/'), folder_name(database)))
 }
 
 pub fn stored_name(name: &TableName) -> Result<TableName> {

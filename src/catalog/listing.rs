@@ -53,7 +53,7 @@ impl Listing {
                 }
             }
             Err(cause) if cause.kind == Kind::NoTable => {}
-            Err(cause) => return Err(cause),
+            Err(cause) => return Err(cause.within(format!("the schema {schema}"))),
         }
         Ok(())
     }

@@ -13,10 +13,7 @@ use crate::cleanup::Uncommitted;
 use crate::error::{Context, Kind, Result, err};
 use crate::iceberg::spec::metadata::Metadata;
 use crate::job::Job;
-use crate::storage::{Location, Storage};
-
-/// With a suffix, that many characters still fit a file system's 255 bytes.
-const SEGMENT_CHARS: usize = 50;
+use crate::storage::{Location, Storage, folder_name};
 
 /// One version of a table, as its catalog gives it.
 pub struct LoadedTable {
@@ -116,23 +113,16 @@ async fn new_location(source: &Source, metastore: &dyn Metastore, name: &TableNa
         };
     }
     let warehouse = source.config.warehouse.as_ref().map(|folder| folder.trim_end_matches('/'));
-    let in_warehouse = || Some(format!("{}/{}", warehouse?, segment(&name.schema())));
+    let in_warehouse = || Some(format!("{}/{}", warehouse?, folder_name(&name.schema())));
     let folder = metastore.schema_folder(&name.schema()).await?.or_else(in_warehouse);
     let folder = folder.ok_or_else(|| err!(Config, "the data source {source} has no warehouse for a new table"))?;
-    let plain = format!("{}/{}", folder.trim_end_matches('/'), segment(&name.name));
+    let plain = format!("{}/{}", folder.trim_end_matches('/'), folder_name(&name.name));
     let taken = holds_files(source, &plain).await?;
     Ok(if taken { format!("{plain}-{}", uuid::Uuid::new_v4().simple()) } else { plain })
 }
 
 async fn holds_files(source: &Source, folder: &str) -> Result<bool> {
     Ok(source.storage.list(&Location::parse(folder)?)?.try_next().await?.is_some())
-}
-
-/// A name as one folder's name: it cannot climb out, and is not hidden.
-fn segment(name: &str) -> String {
-    let plain =
-        |(index, c): (usize, char)| if c.is_alphanumeric() || (index > 0 && "-_.".contains(c)) { c } else { '-' };
-    name.chars().take(SEGMENT_CHARS).enumerate().map(plain).collect()
 }
 
 /// A change in the form that its catalog takes.

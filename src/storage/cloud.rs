@@ -60,8 +60,10 @@ fn hdfs(location: &Location, properties: &Properties) -> Result<Store> {
 /// A credential that is read from the catalog's newest grant.
 struct Renewing<C> {
     vended: Arc<Vended>,
-    read: Box<dyn Fn(&Properties) -> Option<C> + Send + Sync>,
+    read: ReadCredential<C>,
 }
+
+type ReadCredential<C> = Box<dyn Fn(&Properties) -> Option<C> + Send + Sync>;
 
 impl<C> std::fmt::Debug for Renewing<C> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -10,6 +10,9 @@ use std::hash::{Hash, Hasher};
 
 use crate::error::{Result, err};
 
+/// With a suffix, that many characters still fit a file system's 255 bytes.
+const FOLDER_NAME_CHARS: usize = 50;
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Location {
     /// `scheme://authority/key`, with one name for each family of schemes and no empty segment.
@@ -171,6 +174,13 @@ impl Location {
             None => self.clone(),
         }
     }
+}
+
+/// A schema's or a table's name as one folder's: it cannot climb out, and is not hidden.
+pub fn folder_name(name: &str) -> String {
+    let plain =
+        |(index, c): (usize, char)| if c.is_alphanumeric() || (index > 0 && "-_.".contains(c)) { c } else { '-' };
+    name.chars().take(FOLDER_NAME_CHARS).enumerate().map(plain).collect()
 }
 
 impl fmt::Display for Location {

@@ -229,7 +229,7 @@ impl Metastore for HiveCatalog {
         let name = hive_table::new_database(levels)?;
         check_name(&name)?;
         let mut database = Struct::of(name.as_str()).with(4, &Parameters::new());
-        if let Some(folder) = hive_table::new_database_folder(self.warehouse.as_deref(), &name)? {
+        if let Some(folder) = hive_table::new_database_folder(self.warehouse.as_deref(), &name) {
             database = database.with(DATABASE_LOCATION, folder.as_str());
         }
         self.client.call(&CREATE_DATABASE, Struct::of(database)).await.map(drop)

@@ -17,7 +17,7 @@ OUTAGE_SECONDS = 3
 
 @contextmanager
 def relay(port, is_down):
-    """Yields a port that leads to `port`. While `is_down()`, it cuts each connection that is used, and counts those."""
+    """Yields a port that leads to `port`, and its cuts: while `is_down()`, a connection ends when used."""
     cuts = []
 
     class Handler(socketserver.BaseRequestHandler):
@@ -44,7 +44,9 @@ def test_a_rewrite_waits_for_the_catalogs_database_and_is_committed(
 ):
     uri = postgres.create_database()
     as_sqlalchemy = uri.replace("postgres://", "postgresql+psycopg://")
-    orders = Neglected.create(SqlCatalog(CATALOG, uri=as_sqlalchemy, warehouse=f"s3://{bucket}/w", **minio.properties))
+    orders = Neglected.create(
+        SqlCatalog(CATALOG, uri=as_sqlalchemy, warehouse=f"s3://{bucket}/w", **minio.properties)
+    )
     outage_ends = []
 
     def fail_once_the_rewrite_is_written(request, forward):
@@ -54,7 +56,9 @@ def test_a_rewrite_waits_for_the_catalogs_database_and_is_committed(
 
     s3_proxy.hook = fail_once_the_rewrite_is_written
     with relay(postgres.port, lambda: any(time.monotonic() < end for end in outage_ends)) as (port, cuts):
-        source = data_source(CATALOG, s3_properties, type="sql", uri=uri.replace(f":{postgres.port}/", f":{port}/"))
+        source = data_source(
+            CATALOG, s3_properties, type="sql", uri=uri.replace(f":{postgres.port}/", f":{port}/")
+        )
 
         assert_succeeded(maintain(serve(f"retry_seconds = 60\n{source}")))
 
