@@ -39,8 +39,10 @@ fn a_mistake_is_named() {
         ("embedded = false".to_owned(), "there is no data source"),
         (format!("{SOURCE}readonly = true"), "unknown field `readonly`"),
         (format!("{SOURCE}shortcuts = ['[']"), "shortcuts"),
-        (SOURCE.replace("'sql'", "'hive'"), "\"hive\" is neither"),
-        (SOURCE.replace("name = 'n'", ""), "missing field `name`"),
+        (SOURCE.replace("'sql'", "'dynamodb'"), "\"dynamodb\" is not sql"),
+        (SOURCE.replace("'sql'", "'hive'"), "thrift://HOST:PORT"),
+        (SOURCE.replace("'sql'", "'glue'"), "Glue has no uri"),
+        (SOURCE.replace("catalog = 'c'", ""), "missing field `catalog`"),
         (SOURCE.repeat(2), "two data sources have the catalog \"c\""),
     ] {
         let call = call_with(&config, "");
