@@ -3,13 +3,14 @@
 //! An operator works on thousands of rows at once, however wide they are. When a step would be too large, the query
 //! fails, and starts again with fewer rows in a batch unless it has sent some.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::DataType;
+use parking_lot::Mutex;
 
-use crate::error::{Error, Result, err};
+use crate::error::{Result, err};
 
 const MAX_STEP_BYTES: u128 = 256 << 20;
 /// What a batch should hold.
@@ -21,9 +22,15 @@ const MAX_PLANNED_BYTES: u128 = 64 << 10;
 pub struct Brake {
     pub is_running: AtomicBool,
     pub is_stopped: AtomicBool,
-    pub has_sent: AtomicBool,
-    /// The rows in a batch that a step has asked for, or 0.
-    pub fewer_rows: AtomicUsize,
+    restart: Mutex<Restart>,
+}
+
+/// Until its first rows are sent, a query can start again with smaller batches. One lock settles which comes first.
+#[derive(Debug, Default)]
+struct Restart {
+    has_sent: bool,
+    /// The rows in a batch that a step has asked for.
+    fewer_rows: Option<usize>,
 }
 
 impl Brake {
@@ -35,7 +42,15 @@ impl Brake {
     pub fn admit(&self, step: &str, bytes: u128, rows: usize) -> Result<()> {
         self.check()?;
         match self.is_running.load(Relaxed) || rows > 1 {
-            true if bytes > MAX_STEP_BYTES => Err(self.refuse(step, bytes, rows)),
+            true if bytes > MAX_STEP_BYTES => {
+                self.ask_for_fewer_rows(bytes, rows);
+                Err(err!(
+                    OutOfMemory,
+                    "{step} needs {} MiB at once, and the limit is {} MiB",
+                    bytes >> 20,
+                    MAX_STEP_BYTES >> 20
+                ))
+            }
             false if bytes > MAX_PLANNED_BYTES => {
                 Err(err!(Limit, "a constant here may have {MAX_PLANNED_BYTES} bytes"))
             }
@@ -43,9 +58,21 @@ impl Brake {
         }
     }
 
-    pub fn refuse(&self, step: &str, bytes: u128, rows: usize) -> Error {
-        self.fewer_rows.store(((rows as u128 * BATCH_BYTES as u128 / bytes) as usize).max(1), Relaxed);
-        err!(OutOfMemory, "{step} needs {} MiB at once, and the limit is {} MiB", bytes >> 20, MAX_STEP_BYTES >> 20)
+    /// After `rows` have come to too many `bytes`. Returns whether the query will start again.
+    pub fn ask_for_fewer_rows(&self, bytes: u128, rows: usize) -> bool {
+        let mut restart = self.restart.lock();
+        let fitting = ((rows as u128 * BATCH_BYTES as u128 / bytes) as usize).max(1);
+        restart.fewer_rows = Some(restart.fewer_rows.map_or(fitting, |asked| asked.min(fitting)));
+        !restart.has_sent
+    }
+
+    /// The size of batch to start again with, if one below `batch_rows` was asked for in time. Otherwise rows that are
+    /// `ready` count as sent.
+    pub fn take_restart(&self, batch_rows: usize, ready: bool) -> Option<usize> {
+        let mut restart = self.restart.lock();
+        let fewer = restart.fewer_rows.take().filter(|fewer| *fewer < batch_rows && !restart.has_sent);
+        restart.has_sent |= ready && fewer.is_none();
+        fewer
     }
 }
 
@@ -64,5 +91,20 @@ pub fn decoded_bytes(array: &dyn Array) -> usize {
         DataType::Utf8View => array.as_string_view().lengths().map(|length| 16 + length as usize).sum(),
         DataType::BinaryView => array.as_binary_view().lengths().map(|length| 16 + length as usize).sum(),
         of => of.primitive_width().map_or_else(own, |width| width * array.len()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wide_row_restarts_the_query_even_if_other_rows_are_ready_but_not_once_they_are_sent() {
+        let brake = Brake::default();
+        assert!(brake.ask_for_fewer_rows(1 << 20, 1));
+        assert_eq!(brake.take_restart(8192, true), Some(16));
+        assert_eq!(brake.take_restart(16, true), None);
+        assert!(!brake.ask_for_fewer_rows(1 << 24, 1));
+        assert_eq!(brake.take_restart(16, false), None);
     }
 }

@@ -84,8 +84,9 @@ fn gathered(rows: BatchStream, copies: usize, batch_rows: usize, brake: Arc<Brak
     checked(rows, move |batch| {
         let rows = batch.num_rows().max(1);
         let bytes = bytes_of(batch) * copies;
-        if !brake.has_sent.load(Relaxed) && batch_rows > 1 && bytes / rows * batch_rows > 4 * BATCH_BYTES {
-            return Err(brake.refuse("a batch", bytes as u128, rows));
+        let is_too_wide = batch_rows > 1 && bytes / rows * batch_rows > 4 * BATCH_BYTES;
+        if is_too_wide && brake.ask_for_fewer_rows(bytes as u128, rows) {
+            return Err(err!(OutOfMemory, "a batch of {batch_rows} such rows would be too large"));
         }
         (held_rows, held_bytes) =
             if held_rows < batch_rows { (held_rows + rows, held_bytes + bytes) } else { (rows, bytes) };

@@ -139,11 +139,17 @@ impl Plan {
                 Some(running) => running,
                 None => batches.insert(self.start(batch_rows).await?),
             };
-            match (running.try_next().await, self.brake.fewer_rows.swap(0, Relaxed)) {
-                (Ok(None), _) => return Ok(None),
-                (Ok(Some(batch)), _) if batch.num_rows() == 0 => {}
-                (Ok(Some(batch)), _) => {
-                    self.brake.has_sent.store(true, Relaxed);
+            let next = running.try_next().await;
+            let has_rows = matches!(&next, Ok(Some(batch)) if batch.num_rows() > 0);
+            if let Some(fewer) = self.brake.take_restart(batch_rows, has_rows) {
+                *batches = None;
+                batch_rows = fewer;
+                continue;
+            }
+            match next? {
+                None => return Ok(None),
+                Some(_) if !has_rows => {}
+                Some(batch) => {
                     let fields = self.schema.fields().iter().zip(batch.columns());
                     let fields: Vec<_> = fields
                         .map(|(field, column)| Field::clone(field).with_data_type(column.data_type().clone()))
@@ -155,10 +161,6 @@ impl Plan {
                         &options,
                     )?));
                 }
-                (Err(_), fewer @ 1..) if fewer < batch_rows && !self.brake.has_sent.load(Relaxed) => {
-                    (*batches, batch_rows) = (None, fewer)
-                }
-                (Err(error), _) => return Err(error.into()),
             }
         }
     }
