@@ -37,6 +37,7 @@ def calls(idle_server, neglected_lake):
         "system.set_policy": "enabled => false",
         "system.reset_policy": "",
         "system.run_policies": "",
+        "system.maintain": "",
         "system.create_resource_group": "'bulk', 1, 64",
         "system.drop_resource_group": "'bulk'",
     }

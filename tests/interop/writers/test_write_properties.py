@@ -1,5 +1,6 @@
 """Pages, dictionaries, delete files and manifests are written as the table's properties say."""
 
+import keyword
 import random
 
 import pyarrow as pa
@@ -225,7 +226,10 @@ def test_manifests_can_be_compressed_with_snappy(lake, server, name):
 @pytest.mark.parametrize(("codec", "highest"), [("gzip", "9"), ("zstd", "19")])
 def test_manifests_have_the_tables_compression_level(lake, server, name, codec, highest):
     table = lake.create(name, NOTES)
-    append(table, *(write(table, {"id": [id], "note": ["a"]}) for id in range(100)))
+    # Paths are random, and no level shrinks them. A long text as a bound gives a higher one its gain.
+    note = " ".join(random.Random(1).choices(keyword.kwlist, k=6000))
+    bounds = {table.schema().find_field("note").field_id: note.encode()}
+    append(table, write(table, {"id": [1], "note": [note]}), lower_bounds=bounds)
 
     def bytes_at(level):
         set_properties(table, {MANIFEST_CODEC: codec, MANIFEST_LEVEL: level})
@@ -235,4 +239,4 @@ def test_manifests_have_the_tables_compression_level(lake, server, name, codec, 
         return manifest.manifest_length
 
     # The second manifest has an entry more.
-    assert bytes_at("1") > bytes_at(highest)
+    assert bytes_at("1") > 1.03 * bytes_at(highest)
