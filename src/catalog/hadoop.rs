@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{CommitOutcome, Entry, LOADS_AT_ONCE, Listing, Metastore, TableName, Version};
 use crate::config::SourceConfig;
-use crate::error::{Context, Kind, Result, err};
+use crate::error::{Context, Result, err};
 use crate::job::Job;
 use crate::storage::{Location, Storage};
 
@@ -102,10 +102,9 @@ impl HadoopCatalog {
 
     /// The hint is written after the commit, so it may lag, be damaged or be missing.
     async fn current_file(&self, folder: &Location) -> Result<Found> {
-        let hinted = match self.storage.read(&folder.join(HINT)).await {
-            Err(error) if error.kind == Kind::NoFile => None,
-            hint => String::from_utf8_lossy(&hint?).trim().parse::<u32>().ok(),
-        };
+        // Java deletes it and writes it anew, which can fail a read in many ways. The listing tells the truth.
+        let hint = self.storage.read(&folder.join(HINT)).await.unwrap_or_default();
+        let hinted = String::from_utf8_lossy(&hint).trim().parse::<u32>().ok();
         let mut newest = None;
         for version in hinted.into_iter().flat_map(|first| u64::from(first)..) {
             match self.file_of(folder, version).await? {
