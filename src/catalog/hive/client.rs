@@ -77,6 +77,10 @@ async fn round_trip(
             None => Ok(reply),
         }),
         Message::Exception(exception) => Ok(Err(thrown(Kind::Service, &exception))),
+        // The change has been sent, and may have been made.
+        Message::Foreign(_) if method.resend == Resend::OnlyIfNotDone => {
+            Err(Failure::NoReply(unreachable("its reply is not in Thrift's binary protocol")))
+        }
         Message::Foreign(first) => Err(Failure::Unprepared(match first {
             _ if SASL_REFUSALS.contains(&first) => {
                 err!(Unsupported, "the Hive Metastore asks for Kerberos (SASL), which Icewright does not speak")
